@@ -1,0 +1,56 @@
+"""Panoptic and semantic segmentation. Importing this changes nothing, and does not import torch."""
+
+import importlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from libreseg.errors import DataError, ExportError, LibresegError, ModelError, UsageError
+
+if TYPE_CHECKING:
+    from libreseg.evaluation.check import check
+    from libreseg.evaluation.report import format_metrics
+    from libreseg.evaluation.score import score
+    from libreseg.files import to_json
+    from libreseg.hub.catalogue import cards
+    from libreseg.model import LibreYOLO
+    from libreseg.results.result import Result
+
+__version__ = "0.1.0"
+__all__ = [
+    "SAMPLE_IMAGE",
+    "DataError",
+    "ExportError",
+    "LibreYOLO",
+    "LibresegError",
+    "ModelError",
+    "Result",
+    "UsageError",
+    "cards",
+    "check",
+    "format_metrics",
+    "score",
+    "to_json",
+]
+
+SAMPLE_IMAGE = str(Path(__file__).parent / "assets" / "coffee.png")
+"""A cup of coffee, photographed by Rachel Michetti (CC0), from scikit-image."""
+
+_LAZY = {
+    "LibreYOLO": "model",
+    "Result": "results.result",
+    "cards": "hub.catalogue",
+    "check": "evaluation.check",
+    "format_metrics": "evaluation.report",
+    "score": "evaluation.score",
+    "to_json": "files",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'libreseg' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"libreseg.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

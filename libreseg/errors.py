@@ -1,0 +1,62 @@
+"""The errors that users can act on. Each carries the command line's exit code."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class LibresegError(Exception):
+    exit_code = 1
+
+
+class UsageError(LibresegError, ValueError):
+    """A bad argument."""
+
+    exit_code = 2
+
+
+class UnsupportedError(UsageError, NotImplementedError):
+    """A method that this model's task does not have."""
+
+
+class DataError(LibresegError, ValueError):
+    """An image, video or dataset that is missing or cannot be read."""
+
+    exit_code = 3
+
+
+class ModelError(LibresegError):
+    """A checkpoint that cannot be found, fetched or opened."""
+
+    exit_code = 4
+
+
+class ExportError(LibresegError):
+    exit_code = 5
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence offering the nearest choice, with a leading space, or nothing."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+
+
+def some(items: Iterable[object], most: int = 5) -> str:
+    """The first few items, for a message."""
+    listed = [repr(item) for item in items]
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
+
+
+def require_count(name: str, value: object, least: int = 1) -> None:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
+        raise UsageError(f"{name}={value!r}: pass a whole number, {least} or more.")
+
+
+def require_extra(module: str, extra: str) -> ModuleType:
+    """Import a module that an optional extra provides."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise LibresegError(f'This needs {module}. In the libreseg checkout, run: pip install ".[{extra}]"') from error

@@ -1,0 +1,39 @@
+"""Overlapping work in threads, in order and with bounded memory."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+THREADS = min(8, os.cpu_count() or 1)
+
+
+def ordered_map(
+    function: Callable[[T], R], items: Iterable[T], ahead: int, threads: int = THREADS
+) -> Generator[R, None, None]:
+    """`map`, with up to `ahead` further items under way in threads. With 0 it uses no thread."""
+    if not ahead:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(min(threads, ahead + 1))
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch

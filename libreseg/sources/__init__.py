@@ -1,0 +1,1 @@
+"""From whatever a user passes as a source to upright RGB frames."""
