@@ -8,11 +8,12 @@ from libreseg.errors import DataError, ExportError, LibresegError, ModelError, U
 
 if TYPE_CHECKING:
     from libreseg.evaluation.check import check
-    from libreseg.evaluation.report import format_metrics
+    from libreseg.evaluation.report import format_metrics, format_table
     from libreseg.evaluation.score import score
     from libreseg.files import to_json
     from libreseg.hub.catalogue import cards
     from libreseg.model import LibreYOLO
+    from libreseg.progress import say
     from libreseg.results.result import Result
 
 __version__ = "0.1.0"
@@ -28,6 +29,8 @@ __all__ = [
     "cards",
     "check",
     "format_metrics",
+    "format_table",
+    "say",
     "score",
     "to_json",
 ]
@@ -41,6 +44,8 @@ _LAZY = {
     "cards": "hub.catalogue",
     "check": "evaluation.check",
     "format_metrics": "evaluation.report",
+    "format_table": "evaluation.report",
+    "say": "progress",
     "score": "evaluation.score",
     "to_json": "files",
 }

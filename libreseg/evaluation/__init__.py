@@ -1,0 +1,1 @@
+"""Scoring a model or saved predictions against a dataset, checking a dataset, and reporting."""

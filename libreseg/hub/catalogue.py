@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import libreseg_models
+
 from libreseg.files import read_yaml
 from libreseg.hub.download import cached_weights
 from libreseg.labels import Labels

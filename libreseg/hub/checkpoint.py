@@ -3,7 +3,7 @@
 import json
 import pickle
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,8 @@ from libreseg.networks.eomt import PATCH
 
 FORMAT_VERSION = 1
 METADATA_KEY = "libreseg"
+TRAINING = "training/"
+"""Begins the keys of what only a resumed run needs."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,10 @@ class Checkpoint:
 
     def network(self) -> Network:
         return assemble(self.family, self.config, self.weights)
+
+    def in_memory(self) -> "Checkpoint":
+        """A copy that no longer maps its file, so that the file can be replaced on any system."""
+        return replace(self, weights={key: tensor.clone() for key, tensor in self.weights.items()})
 
     def description(self) -> str:
         """The JSON that makes a saved or exported file self-describing."""
@@ -103,7 +109,8 @@ def _described(description: str, **content: Any) -> Checkpoint:
 def _read_safetensors(path: Path) -> Checkpoint:
     tensors, metadata = read_tensors(path)
     if METADATA_KEY in metadata:
-        return _described(metadata[METADATA_KEY], weights=tensors)
+        weights = {key: tensor for key, tensor in tensors.items() if not key.startswith(TRAINING)}
+        return _described(metadata[METADATA_KEY], weights=weights)
     return _foreign(tensors, _settings_beside(path))
 
 

@@ -1,7 +1,6 @@
 """Where an image lies in the network's square input, and the way back."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -41,20 +40,10 @@ class Geometry:
         starts = [int(index * step) for index in range(count - 1)] + [length - side]
         return cls(original, (rows, columns), side, tuple((at, 0) if rows > columns else (0, at) for at in starts))
 
-    def resize(self, image: Image.Image) -> Image.Image:
+    def windows(self, image: Image.Image) -> list[Window]:
         size = self.scaled[::-1]
-        return image if image.size == size else image.resize(size, Image.Resampling.BILINEAR)
-
-    def windows(self, resized: Image.Image) -> Iterator[Window]:
-        """The network's inputs, padded right and below with black."""
-        content = (min(self.side, self.scaled[0]), min(self.side, self.scaled[1]))
-        source = resized.convert("RGBX")
-        for top, left in self.origins:
-            pixels = np.zeros((self.side, self.side, 4), np.uint8)
-            canvas = Image.frombuffer("RGBX", (self.side, self.side), pixels, "raw", "RGBX", 0, 1)
-            canvas.readonly = 0  # paste straight into the array, which unlike np.asarray releases the GIL
-            canvas.paste(source, (-left, -top))
-            yield Window(pixels, content)
+        resized = image if image.size == size else image.resize(size, Image.Resampling.BILINEAR)
+        return [Window(resized, origin, self.side) for origin in self.origins]
 
     def to_image(self, axis: int) -> Stage:
         return self.scaled[axis], self.original[axis]
@@ -89,14 +78,15 @@ def resampling(span: tuple[int, int], stages: tuple[Stage, ...], device: torch.d
 
 
 def enlarge(planes: Tensor, down: Tensor, across: Tensor) -> Tensor:
-    """Apply `resampling`'s matrices to planes (N, h, w)."""
-    return torch.bmm(down.expand(len(planes), -1, -1), planes @ across.T)
+    """Apply `resampling`'s matrices (..., H, h) and (..., W, w) to planes (..., N, h, w)."""
+    wide = (planes.flatten(-3, -2) @ across.mT).unflatten(-2, planes.shape[-3:-1])
+    return down.unsqueeze(-3) @ wide
 
 
 def first_largest(planes: Tensor) -> Tensor:
-    """`planes.argmax(0)` for finite planes (N, h, w), which it overwrites."""
-    if planes.device.type != "cpu":
-        return planes.argmax(0)
+    """The argmax over N of planes (..., N, h, w), which it may overwrite."""
+    if not planes.is_cpu:
+        return planes.argmax(-3)
     # torch's own takes a pixel at a time on the CPU; these passes are all vectorised.
-    rank = torch.arange(len(planes), dtype=planes.dtype)[:, None, None]
-    return planes.ne_(planes.amax(0)).mul_(len(planes)).add_(rank).amin(0).long()
+    rank = torch.arange(count := planes.shape[-3], dtype=planes.dtype)[:, None, None]
+    return planes.lt_(planes.amax(-3, keepdim=True)).mul_(count).add_(rank).amin(-3).long()

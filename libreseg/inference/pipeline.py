@@ -4,7 +4,7 @@ import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,7 @@ class _Job:
     frame: Frame
     image: Image.Image
     geometry: Geometry
-    windows: Iterator[Window]
+    windows: list[Window]
     speed: dict[str, float] = field(default_factory=lambda: {"preprocess": 0.0, "inference": 0.0, "postprocess": 0.0})
 
 
@@ -85,7 +85,8 @@ class Pipeline:
                 ends = itertools.accumulate(len(job.geometry.origins) for job in waiting)
                 jobs = [waiting.popleft() for _ in range(max(1, sum(end <= len(ready) for end in ends)))]
                 start, stalled = time.perf_counter(), 0.0
-                maps = decode([(job.geometry, answers(job)) for job in jobs], self.checkpoint.labels, self.options)
+                with self.runtime.decoding():
+                    maps = decode([(job.geometry, answers(job)) for job in jobs], self.checkpoint.labels, self.options)
                 each = (time.perf_counter() - start - stalled) * 1000 / len(jobs)
                 for job, found in zip(jobs, maps, strict=True):
                     frame, speed = job.frame, job.speed | {"postprocess": each}
@@ -101,8 +102,8 @@ class Pipeline:
         except DataError as error:
             return error
         geometry = Geometry.of((image.height, image.width), self.options.imgsz, self.checkpoint.fit)
-        windows = geometry.windows(geometry.resize(image))
-        job = _Job(frame, image, geometry, itertools.chain(list(itertools.islice(windows, 3)), windows))
+        geometry = replace(geometry, original=frame.size or geometry.original)
+        job = _Job(frame, image, geometry, geometry.windows(image))
         job.speed["preprocess"] = (time.perf_counter() - start) * 1000
         return job
 

@@ -18,9 +18,9 @@ from libreseg.labels import Labels
 from libreseg.results.maps import SemanticMask
 from libreseg.runtimes.base import Queries
 
-_CPU_TILE = (112, 320)  # the most pixels a side: of the network's input, and of the image
+_CPU_TILE = (56, 320)  # the most pixels a side: of the network's input, and of the image
 _GPU_TILE_VALUES = 2**27
-_TOLERANCE = 1e-4
+_TOLERANCE = 1e-3
 """Queries that together cannot move a score by this share of the winner's are held constant across a tile."""
 
 
@@ -52,7 +52,10 @@ def _decode(geometry: Geometry, windows: Iterator[Queries], labels: Labels, opti
     limits = _CPU_TILE if device.type == "cpu" else (math.isqrt(_GPU_TILE_VALUES // count),) * 2
     long = int(geometry.scaled[1] >= geometry.scaled[0])
     spans = [
-        [(slice(*span), *resampling(span, (geometry.to_image(axis),), device)) for span in geometry.spans(axis, *limits)]
+        [
+            (slice(*span), *resampling(span, (geometry.to_image(axis),), device))
+            for span in geometry.spans(axis, *limits)
+        ]
         for axis in (0, 1)
     ]
     for along in spans[long]:
@@ -95,7 +98,9 @@ def _decide(parts: list[_Part], down: Tensor, across: Tensor, confidence: bool) 
     bounds = []
     if device.type == "cpu":  # elsewhere, looking at the bounds would stall the device
         bounds = [(part.cells.amin((1, 2)).sigmoid(), part.cells.amax((1, 2)).sigmoid()) for part in parts]
-        least, greatest = (torch.stack([b[end] @ p.probs for b, p in zip(bounds, parts, strict=True)]) for end in (0, 1))
+        least, greatest = (
+            torch.stack([b[end] @ p.probs for b, p in zip(bounds, parts, strict=True)]) for end in (0, 1)
+        )
         floor = least.amin(0).max()
         rivals = (greatest.amax(0) >= floor).nonzero()[:, 0]
         if len(rivals) == 1 and not confidence:

@@ -9,8 +9,9 @@ from torch import Tensor
 from libreseg.errors import some
 from libreseg.networks.eomt import Eomt, EomtConfig
 from libreseg.networks.layers import Network
+from libreseg.networks.unet import Unet, UnetConfig
 
-FAMILIES: dict[str, tuple[Any, Any]] = {"eomt": (Eomt, EomtConfig)}
+FAMILIES: dict[str, tuple[Any, Any]] = {"eomt": (Eomt, EomtConfig), "unet": (Unet, UnetConfig)}
 
 
 def build(family: str, config: Mapping[str, Any]) -> Network:

@@ -40,7 +40,7 @@ class Result:
 
     @property
     def image(self) -> Image.Image:
-        """The upright RGB picture. A result from a cluster reads it from `path` when asked."""
+        """The upright RGB picture."""
         return self._image or read_image(Path(str(self.path)), str(self.path))
 
     @property
@@ -64,7 +64,9 @@ class Result:
     def cutout(self, id: int) -> Image.Image:
         """A segment (for a semantic result, a class) as an RGBA image cropped to its box."""
         found = self.map
-        mask = Image.fromarray(as_numpy(found.segment_mask(id) if isinstance(found, PanopticMap) else found.class_mask(id)))
+        mask = Image.fromarray(
+            as_numpy(found.segment_mask(id) if isinstance(found, PanopticMap) else found.class_mask(id))
+        )
         if not (box := mask.getbbox()):
             raise UsageError(f"Class {id!r} does not occur in this result.")
         piece = Image.new("RGBA", (box[2] - box[0], box[3] - box[1]))  # clear pixels keep nothing of the photo
@@ -78,7 +80,9 @@ class Result:
             rows = found.segments_info
         else:
             rows = [{"category_id": index, "area": area} for index, area in found.areas.items()]
-        return [{"name": self.names[row["category_id"]], **row, "fraction": row["area"] / height / width} for row in rows]
+        return [
+            {"name": self.names[row["category_id"]], **row, "fraction": row["area"] / height / width} for row in rows
+        ]
 
     def to_json(self, indent: int | None = None) -> str:
         """`summary()` as JSON."""
@@ -111,6 +115,12 @@ class Result:
 
     def numpy(self) -> "Result":
         return self._converted(as_numpy)
+
+    def detached(self) -> "Result":
+        """A copy on the CPU that lets go of the picture, and reads it from `path` if it is needed again."""
+        result = self.cpu()
+        result._image = None
+        return result
 
     def _converted(self, convert: Callable[[Any], Any]) -> "Result":
         result = copy.copy(self)

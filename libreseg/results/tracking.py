@@ -41,7 +41,9 @@ class Tracker:
             for track in tracks
             if track.category == segment["category_id"]
         ]
-        for iou, segment, mask, track in sorted(pairs, key=lambda pair: -pair[0] * 0.9 ** (self._frame - pair[3].last_seen)):
+        for iou, segment, mask, track in sorted(
+            pairs, key=lambda pair: -pair[0] * 0.9 ** (self._frame - pair[3].last_seen)
+        ):
             if iou >= _LEAST_IOU and "instance" not in segment and track.last_seen < self._frame:
                 segment["instance"], track.mask, track.last_seen = track.instance, mask, self._frame
         for segment, mask in things:

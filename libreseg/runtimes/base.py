@@ -1,26 +1,44 @@
 """What a runtime is, and the plain torch one that the others build on."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor, nn
 
 from libreseg.networks import Network
-from libreseg.networks.eomt import Eomt, Upscale
+from libreseg.networks.eomt import Upscale
 from libreseg.networks.layers import Dense, Residual
+from libreseg.sources.images import paste_into
 
 
 @dataclass(frozen=True)
 class Window:
-    """One network input."""
+    """One network input: a square of an RGB image, black where it passes the image's right or lower edge."""
 
-    pixels: np.ndarray
-    """uint8 (S, S, 4): RGB and a spare byte, as Pillow lays pixels out."""
-    content: tuple[int, int]
-    """The height and width that are not padding."""
+    image: Image.Image
+    origin: tuple[int, int]
+    side: int
+
+    @property
+    def content(self) -> tuple[int, int]:
+        """The height and width that are not padding."""
+        return min(self.side, self.image.height), min(self.side, self.image.width)
+
+
+def stacked(windows: Sequence[Window], pinned: bool = False) -> Tensor:
+    """uint8 (B, S, S, 4): RGB and a spare byte, as Pillow lays pixels out."""
+    side = windows[0].side
+    batch = torch.empty(len(windows), side, side, 4, dtype=torch.uint8, pin_memory=pinned)
+    arrays = batch.numpy()
+    arrays[:] = 0
+    for window, array in zip(windows, arrays, strict=True):
+        paste_into(array, window.image, *window.origin)
+    return batch
 
 
 @dataclass(frozen=True)
@@ -46,6 +64,10 @@ class Runtime:
     def __call__(self, windows: Sequence[Window], conf: float | None) -> list[Queries]:
         """Queries with no class above `conf` may be left out."""
         raise NotImplementedError
+
+    def decoding(self) -> AbstractContextManager[None]:
+        """The context in which to work on the answers."""
+        return nullcontext()
 
 
 def unbatched(probs: Tensor, masks: Tensor, stride: int) -> list[Queries]:
@@ -86,9 +108,11 @@ class TorchRuntime(Runtime):
         for parent in list(network.modules()):
             for name, child in parent.named_children():
                 setattr(parent, name, self.replacement(child))
-        network._apply(lambda tensor: tensor.to(device, torch.float32 if tensor.is_floating_point() else None, copy=True))
+        network._apply(
+            lambda tensor: tensor.to(device, torch.float32 if tensor.is_floating_point() else None, copy=True)
+        )
         for module in network.modules():
-            if isinstance(module, Upscale) or not isinstance(network, Eomt):
+            if isinstance(module, Upscale | nn.Conv2d):
                 module.to(dtype)
             if isinstance(module, nn.Conv2d):
                 module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
@@ -98,6 +122,6 @@ class TorchRuntime(Runtime):
 
     @torch.no_grad()
     def __call__(self, windows: Sequence[Window], conf: float | None) -> list[Queries]:
-        pixels = torch.from_numpy(np.stack([window.pixels for window in windows])).to(self.device)
+        pixels = stacked(windows).to(self.device)
         class_logits, masks = self.network(pixels[..., :3])
         return unbatched(class_logits.softmax(-1), masks, self.network.stride)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from libreseg.networks.layers import Attention, Dense, Residual
-from libreseg.runtimes.base import Product, Queries, TorchRuntime, Window, unbatched
+from libreseg.runtimes.base import Product, Queries, TorchRuntime, Window, stacked, unbatched
 
 _TYPICAL_ROWS = 1600
 _ATTENTION_ROWS = 512
@@ -74,7 +74,7 @@ class CpuRuntime(TorchRuntime):
         """A window at a time: one fills the cores, and several only spill the cache."""
         answers = []
         for window in windows:
-            pixels = torch.from_numpy(window.pixels)[None, ..., :3]
+            pixels = stacked([window])[..., :3]
             class_logits, masks = self.network(pixels, window.content, conf)
             answers += unbatched(class_logits.softmax(-1), masks, self.network.stride)
         return answers

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 
 from libreseg.errors import require_extra
-from libreseg.runtimes.base import Queries, Runtime, Window, unbatched
+from libreseg.runtimes.base import Queries, Runtime, Window, stacked, unbatched
 
 INPUT = "pixels"
 OUTPUTS = ["class_logits", "mask_logits"]
@@ -21,6 +20,6 @@ class OnnxRuntime(Runtime):
         self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
     def __call__(self, windows: Sequence[Window], conf: float | None) -> list[Queries]:
-        pixels = np.stack([window.pixels[..., :3] for window in windows])
+        pixels = stacked(windows)[..., :3].contiguous().numpy()
         class_logits, masks = map(torch.from_numpy, self._session.run(OUTPUTS, {INPUT: pixels}))
         return unbatched(class_logits.softmax(-1), masks, pixels.shape[1] // masks.shape[2])

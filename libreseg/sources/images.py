@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from libreseg.errors import DataError, LibresegError, require_extra
 
 MAX_PIXELS = 300_000_000
 MAX_ASPECT = 4000
 IMAGE_SUFFIXES = frozenset(
-    f".{suffix}" for suffix in "avif bmp gif heic heif jfif jp2 jpe jpeg jpg mpo pgm png ppm tif tiff webp".split()  # noqa: SIM905
+    f".{suffix}"
+    for suffix in "avif bmp gif heic heif jfif jp2 jpe jpeg jpg mpo pgm png ppm tif tiff webp".split()  # noqa: SIM905
 )
 _FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "JPEG2000", "PPM"]  # none starts another program
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
@@ -38,6 +39,33 @@ def opened(file: Path | bytes, name: str) -> Iterator[Image.Image]:
         image = Image.open(stream, formats=formats)
         check_size(image.size, name)
         yield image
+
+
+def upright_size(path: Path) -> tuple[int, int]:
+    """Height and width from the header alone."""
+    with opened(path, str(path)) as image:
+        # Pillow turns TIFF upright itself, and would decode a whole PNG in search of EXIF data.
+        has_exif = image.format != "TIFF" and (image.format != "PNG" or "exif" in image.info)
+        turned = has_exif and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return image.size if turned else image.size[::-1]
+
+
+def paste_into(array: np.ndarray, image: Image.Image, top: int = 0, left: int = 0) -> None:
+    """Copy an RGB image, from (top, left) on, into an array of four bytes a pixel.
+
+    Pillow's core does it in one pass without the GIL; np.asarray would copy three times, holding it.
+    """
+    canvas = Image.frombuffer("RGBX", array.shape[1::-1], array, "raw", "RGBX", 0, 1)
+    canvas.im.paste(image.im, (-left, -top, image.width - left, image.height - top))
+
+
+def decoded(image: Any, name: str) -> Any:
+    """Make a PIL image read its file now, since a list may hold it twice and threads must not share a decoder."""
+    if isinstance(image, Image.Image) and getattr(image, "tile", None):
+        check_size(image.size, name)
+        with _reading(name), _PillowLimit():
+            image.load()
+    return image
 
 
 def from_pil(image: Image.Image, name: str) -> Image.Image:
@@ -103,7 +131,9 @@ def _as_bytes(values: np.ndarray, name: str) -> np.ndarray:
     low, high = float(values.min()), float(values.max())
     top = 1 if values.dtype.kind in "bf" and high < 2 else 255
     if not -0.25 * top <= low <= high <= 1.25 * top:  # the margin is for the overshoot of bicubic resizing
-        raise DataError(f"{name} has values from {low:g} to {high:g}. Pass 0 to 255, or floats from 0 to 1, not normalised.")
+        raise DataError(
+            f"{name} has values from {low:g} to {high:g}. Pass 0 to 255, or floats from 0 to 1, not normalised."
+        )
     return np.rint(values.astype(np.float32) * (255 / top)).clip(0, 255).astype(np.uint8)
 
 

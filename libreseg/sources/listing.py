@@ -15,7 +15,7 @@ from PIL import Image
 
 from libreseg.errors import DataError, UsageError, require_count
 from libreseg.sources import urls
-from libreseg.sources.images import from_array, from_pil, read_image
+from libreseg.sources.images import decoded, from_array, from_pil, read_image
 from libreseg.sources.paths import images_in, listed_in, matching
 from libreseg.sources.video import STREAM_SCHEMES, VIDEO_SUFFIXES, Clip, read_video
 
@@ -40,7 +40,9 @@ class Item:
 
     @property
     def is_live(self) -> bool:
-        return isinstance(self.value, int) or (isinstance(self.value, str) and urls.scheme(self.value) in STREAM_SCHEMES)
+        return isinstance(self.value, int) or (
+            isinstance(self.value, str) and urls.scheme(self.value) in STREAM_SCHEMES
+        )
 
     @property
     def is_video(self) -> bool:
@@ -55,6 +57,8 @@ class Frame:
     index: int | None = None
     time: Fraction = Fraction(0)
     clip: Clip | None = None
+    size: tuple[int, int] | None = None
+    """The height and width to give the map, if not the image's own."""
 
 
 @dataclass(frozen=True)
@@ -102,18 +106,20 @@ class Source:
                         yield Frame(item, partial(_given, image), index, time, clip)
                 elif isinstance(value, Path | bytes | str):
                     yield Frame(item, partial(_read, value, name), item.index)
-                elif isinstance(value, Image.Image):  # its decoder may be shared with the caller's other frames
-                    yield Frame(item, partial(_given, from_pil(value, name)), item.index)
                 elif isinstance(self.items, list):
-                    yield Frame(item, partial(from_array, value, self.color_format, name))
-                else:  # an iterator may overwrite this array with its next frame
-                    yield Frame(item, partial(_given, from_array(value, self.color_format, name)), item.index)
+                    yield Frame(item, partial(_converted, decoded(value, name), self.color_format, name))
+                else:  # an iterator may overwrite this image with its next frame
+                    yield Frame(item, partial(_given, _converted(value, self.color_format, name)), item.index)
             except DataError as error:
                 yield Frame(item, partial(_given, error))
 
 
 def _read(value: Path | bytes | str, name: str) -> Image.Image:
     return read_image(urls.download(value) if isinstance(value, str) else value, name)
+
+
+def _converted(value: Any, color_format: str, name: str) -> Image.Image:
+    return from_pil(value, name) if isinstance(value, Image.Image) else from_array(value, color_format, name)
 
 
 def _given(outcome: Image.Image | DataError) -> Image.Image:
@@ -152,7 +158,9 @@ def _expand(source: Any, nested: bool = False) -> Iterator[Any]:
     elif type(source) is int and source >= 0 and not nested:
         yield source
     else:
-        raise UsageError(f"A {type(source).__name__} is no source. Pass a path, URL, PIL image, array, tensor or bytes.")
+        raise UsageError(
+            f"A {type(source).__name__} is no source. Pass a path, URL, PIL image, array, tensor or bytes."
+        )
 
 
 def _files(path: Path, nested: bool) -> list[Path | str]:

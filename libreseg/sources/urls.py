@@ -30,7 +30,9 @@ def download(url: str) -> bytes:
     try:
         request = urllib.request.Request(quote(public, "%/:?&=#@+,;[]!$'()*~"), headers={"User-Agent": "libreseg"})
         if login := urlsplit(url).netloc.rpartition("@")[0]:
-            request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(unquote(login).encode()).decode()}")
+            request.add_unredirected_header(
+                "Authorization", f"Basic {base64.b64encode(unquote(login).encode()).decode()}"
+            )
         with urllib.request.urlopen(request, timeout=SILENCE_SECONDS) as response:
             declared = int(response.headers.get("Content-Length") or 0)
             while max(declared, len(body)) <= MAX_BYTES:

@@ -33,9 +33,7 @@ class Clip:
     """The index of the last frame kept, once the video has been read to its end."""
 
 
-def read_video(
-    source: Path | str | int, name: str, stride: int
-) -> Iterator[tuple[Image.Image, int, Fraction, Clip]]:
+def read_video(source: Path | str | int, name: str, stride: int) -> Iterator[tuple[Image.Image, int, Fraction, Clip]]:
     """Every `stride`th frame, upright, with its index and its time in seconds."""
     av = require_extra("av", "video")
     try:

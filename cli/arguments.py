@@ -1,0 +1,94 @@
+"""`key=value` arguments on top of click, and the options that commands share."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+_SHORTHAND = re.compile(r"(?:--)?([A-Za-z][\w-]*)=(.*)|--([\w-]+)", re.DOTALL)
+
+
+class Command(click.Command):
+    """Takes `key=value` as well as `--key value`, with hyphens or underscores in the key."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = {name: param for param in self.get_params(ctx) for name in param.opts}
+        spelled: list[str] = []
+        for word in args:
+            previous = options.get(spelled[-1]) if spelled else None
+            is_value = previous is not None and previous.type.name not in ("boolean", "switch")
+            if found := None if is_value else _SHORTHAND.fullmatch(word):
+                key = "--" + (found[1] or found[3]).replace("-", "_").lower()
+                word = key if found[2] is None else f"{key}={found[2]}"
+            spelled.append(word)
+        return super().parse_args(ctx, spelled)
+
+
+class Items(click.ParamType):
+    """`a,b`, `[a, b]` or one item, as a list."""
+
+    name = "list"
+
+    def __init__(self, kind: click.ParamType = click.STRING) -> None:
+        self._kind = kind
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> list[Any]:
+        inner = value.strip()[1:-1] if re.fullmatch(r"\[.*\]|\(.*\)", value.strip()) else value
+        items = re.findall(r"""\s*(?:"([^"]*)"|'([^']*)'|([^,]+))\s*,?""", inner)
+        return [self._kind.convert(text, param, ctx) for item in items if (text := "".join(item).strip())]
+
+
+class Switch(click.ParamType):
+    """True, false, or an address."""
+
+    name = "switch"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return {"true": True, "false": False}.get(str(value).lower(), value)
+
+
+def option(name: str, kind: Any, help: str, **settings: Any) -> Callable[[Any], Any]:
+    """Options that are left out are None, so that the library's own defaults apply."""
+    if kind is bool or isinstance(kind, Switch):
+        settings |= {"is_flag": False, "flag_value": "true"}
+    return click.option(f"--{name}", type=kind, help=help, **settings)
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def decorate(function: Any) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def model_options(**model_settings: Any) -> Callable[[Any], Any]:
+    return together(
+        option("model", str, "A catalogue name, a file or folder, or a Hub id.", show_default=True, **model_settings),
+        option("task", str, "panoptic or semantic, where the name does not say."),
+        option("device", str, "auto, cpu, mps, cuda or a GPU's number."),
+        option("precision", str, "auto, fp32, bf16 or fp16."),
+        option("names", Items(), "Class names, for a file that has none."),
+        option("things", Items(), "The countable classes, for a file that does not say."),
+        option("imgsz", int, "The network's input size, a multiple of 16."),
+    )
+
+
+JSON = option("json", bool, "Print only JSON on stdout.")
+VERBOSE = option("verbose", bool, "Progress on stderr (default true).")
+DATA = option("data", str, "A dataset's YAML file, or 'shapes'.", required=True)
+PER_CLASS = option("per_class", bool, "Print a row for each class too.")
+INFERENCE = together(
+    option("conf", float, "The least confidence (panoptic default 0.8)."),
+    option("batch", int, "Network inputs in a pass."),
+    option("compile", bool, "Use torch.compile (EoMT on CUDA)."),
+    option("save_json", bool, "Write COCO panoptic PNGs and JSON."),
+    option("ray", Switch(), "Run on Ray: true, or a cluster's address."),
+)
+FOLDER = together(
+    option("project", str, "The folder of all runs (default runs)."),
+    option("name", str, "This run's folder in it."),
+    option("exist_ok", bool, "Write into that folder even if it exists."),
+)

@@ -1,0 +1,203 @@
+"""The commands. Each passes its options to the library and prints the answer."""
+
+import os
+from importlib.resources import files
+from typing import Any
+
+import click
+from libreseg_cli.arguments import (
+    DATA,
+    FOLDER,
+    INFERENCE,
+    JSON,
+    PER_CLASS,
+    VERBOSE,
+    Command,
+    Items,
+    model_options,
+    option,
+)
+
+import libreseg
+
+_MOST_PROBLEMS = 50
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(libreseg.__version__, prog_name="libreseg")
+def cli() -> None:
+    """Panoptic and semantic segmentation. Give options as key=value or --key value.
+
+    \b
+    libreseg predict model=LibreEoMTs-panoptic.pt source=photo.jpg save=True
+    """
+
+
+cli.command_class = Command
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if value is not None}
+
+
+def _open(options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The model, and the options that are left for its method."""
+    given = _given(options)
+    own = {
+        key: given.pop(key)
+        for key in ("model", "task", "device", "precision", "names", "things", "compile")
+        if key in given
+    }
+    model = libreseg.LibreYOLO(**own)
+    if model.card and model.card.note:
+        click.echo(model.card.note, err=True)
+    return model, given
+
+
+def _print_metrics(metrics: dict[str, Any], json: bool, per_class: bool) -> None:
+    click.echo(libreseg.to_json(metrics) if json else libreseg.format_metrics(metrics, per_class))
+
+
+@cli.command()
+@model_options(default="LibreEoMTs-panoptic.pt")
+@option("source", str, "An image, folder, glob, text file of paths, URL, video, stream or camera number.")
+@option("classes", Items(), "Keep only these classes, by name or index.")
+@INFERENCE
+@option("vid_stride", int, "Take every nth frame of a video.")
+@option("save", bool, "Write an overlay of each image or video.")
+@option("save_masks", bool, "Write each class map as a PNG.")
+@option("resume", bool, "Go on with a run that was stopped.")
+@FOLDER
+@JSON
+@VERBOSE
+def predict(source: str | None, json: bool, **options: Any) -> int:
+    """Segment images or a video."""
+    model, given = _open(options)
+    if source is None:
+        sample = model.card and model.card.sample
+        source = str(files("libreseg") / "assets" / sample) if sample else libreseg.SAMPLE_IMAGE
+        click.echo(f"No source given, so using the sample image {source}", err=True)
+    failures = 0
+
+    def report(error: Exception) -> None:
+        nonlocal failures
+        failures += 1
+        click.echo(f"Error: {error}", err=True)
+
+    for result in model.predict(source, stream=True, on_error=report, **given):
+        line = {"path": result.path, "frame_idx": result.frame_idx, "orig_shape": result.orig_shape}
+        line |= {"saved_path": result.saved_path and str(result.saved_path)}
+        found = "segments_info" if result.panoptic else "classes"
+        libreseg.say(libreseg.to_json(line | {found: result.summary()}) if json else str(result))
+    return libreseg.DataError.exit_code if failures else 0
+
+
+@cli.command()
+@model_options(required=True)
+@DATA
+@option("split", str, "The split to score (default val).")
+@INFERENCE
+@option("plots", bool, "Draw per-class scores and the worst images.")
+@PER_CLASS
+@FOLDER
+@JSON
+@VERBOSE
+def val(json: bool, per_class: bool, **options: Any) -> None:
+    """Score a model on a dataset."""
+    model, given = _open(options)
+    _print_metrics(model.val(**given), json, per_class)
+
+
+@cli.command()
+@option("truth", str, "A COCO panoptic JSON file, or a folder of masks.", required=True)
+@option("pred", str, "The predictions, in the same form.", required=True)
+@option("truth_dir", str, "The truth's PNG folder (default: the JSON's name).")
+@option("pred_dir", str, "The predictions' PNG folder (default: the JSON's name).")
+@option("names", Items(), "The masks' class names.")
+@option("ignore_index", int, "The true masks' value for no label (default 255).")
+@PER_CLASS
+@JSON
+@VERBOSE
+def score(json: bool, per_class: bool, **options: Any) -> None:
+    """Score saved predictions, with no model."""
+    _print_metrics(libreseg.score(**_given(options)), json, per_class)
+
+
+@cli.command()
+@model_options(required=True)
+@option("data", str, "A dataset's YAML file, or 'shapes'.")
+@option("epochs", int, "Passes over the data (default 30, unless time is given).")
+@option("time", float, "A budget in hours.")
+@option("batch", int, "Crops in a step, per process.")
+@option("lr0", float, "The peak learning rate.")
+@option("seed", int, "Default 0.")
+@option("patience", int, "Stop after this many validations with no gain (default 20; 0 never).")
+@option("freeze", int, "Keep this many of the encoder's first stages fixed.")
+@option("ce", float, "The weight of cross-entropy (default 1).")
+@option("dice", float, "The weight of Dice (default 1).")
+@option("class_weights", Items(click.FLOAT), "A loss weight for each class.")
+@option("flip", bool, "Mirror crops at random (default true).")
+@option("workers", int, "Threads that prepare batches (default 2).")
+@option("resume", bool, "Go on with a run that was stopped.")
+@PER_CLASS
+@FOLDER
+@JSON
+@VERBOSE
+def train(json: bool, per_class: bool, **options: Any) -> None:
+    """Train a semantic model on your own masks."""
+    model, given = _open(options)
+    outcome = model.train(**given)
+    if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks
+        _print_metrics(outcome, json, per_class)
+        if not json:
+            click.echo(f"\nBest checkpoint: {outcome['best_checkpoint']}")
+
+
+@cli.command()
+@model_options(required=True)
+@option("format", str, "onnx.")
+@option("path", str, "The file to write (default: in runs/export).")
+@JSON
+def export(json: bool, **options: Any) -> None:
+    """Write a semantic model as an ONNX file."""
+    model, given = _open(options)
+    path = str(model.export(**given))
+    click.echo(libreseg.to_json({"path": path}) if json else path)
+
+
+@cli.command()
+@JSON
+def models(json: bool) -> None:
+    """List the catalogue."""
+    keys = ("name", "task", "size", "imgsz", "labels", "score", "license", "cached")
+    rows = [{key: getattr(card, key) for key in keys} for card in libreseg.cards()]
+    if json:
+        click.echo(libreseg.to_json(rows))
+        return
+    for row in rows:
+        row |= {"labels": row["labels"] or "yours: train it", "cached": "yes" if row["cached"] else "no"}
+    table = [[str(value or "-") for value in row.values()] for row in rows]
+    click.echo(libreseg.format_table([key.replace("score", "published score") for key in keys], table))
+
+
+@cli.command()
+@DATA
+@option("split", str, "One split (default: all).")
+@option("task", str, "panoptic or semantic (default: panoptic if the YAML has annotations).")
+@JSON
+@VERBOSE
+def check(json: bool, **options: Any) -> int:
+    """Report a dataset's problems and class counts."""
+    report = libreseg.check(**_given(options))
+    problems = report["problems"]
+    if json:
+        click.echo(libreseg.to_json(report))
+    else:
+        for split, found in report["splits"].items():
+            rows = [[name, *counts.values()] for name, counts in found["classes"].items()]
+            table = libreseg.format_table(["class", *next(iter(found["classes"].values()))], rows)
+            click.echo(f"{split}: {found['images']} images, {report['task']}\n{table}\n")
+        lines = [f"Note: {note}" for note in report["notes"]] + [f"Problem: {one}" for one in problems[:_MOST_PROBLEMS]]
+        more = "; --json lists them all" if len(problems) > _MOST_PROBLEMS else ""
+        click.echo("\n".join([*lines, f"Problems found: {len(problems)}{more}." if problems else "No problems found."]))
+    return libreseg.DataError.exit_code if problems else 0

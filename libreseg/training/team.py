@@ -1,0 +1,57 @@
+"""The processes that train together under torchrun. Alone, every method is a no-op."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from libreseg.errors import LibresegError
+
+T = TypeVar("T")
+
+
+class Team:
+    def __init__(self, device: torch.device) -> None:
+        self.size = int(os.environ.get("WORLD_SIZE", "1")) if "RANK" in os.environ else 1
+        self.rank, self.device = int(os.environ["RANK"]) if self.size > 1 else 0, device
+        self._ours = self.size > 1 and not dist.is_initialized()
+        if self.size > 1 and device.type == "cuda":
+            self.device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+            torch.cuda.set_device(self.device)
+        if self._ours:
+            dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def wrap(self, module: nn.Module) -> nn.Module:
+        return nn.parallel.DistributedDataParallel(module) if self.size > 1 else module
+
+    def gather(self, value: T) -> list[T]:
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def by_leader(self, action: Callable[[], T]) -> T:
+        """Only the leader acts; all wait for it and get its answer, or its error."""
+        try:
+            outcome: Any = action() if self.leads else None
+        except LibresegError as error:
+            outcome = error
+        if isinstance(outcome := self.gather(outcome)[0], LibresegError):
+            raise outcome
+        return outcome
+
+    def share_buffers(self, module: nn.Module) -> None:
+        """Each process has its own batch norm statistics; all must validate the ones that the leader saves."""
+        for buffer in module.buffers() if self.size > 1 else ():
+            dist.broadcast(buffer, 0)
+
+    def close(self) -> None:
+        if self._ours:
+            dist.destroy_process_group()

@@ -1,0 +1,5 @@
+family: unet
+task: semantic
+size: n
+license: MIT
+config: {encoder: plain}
