@@ -67,15 +67,19 @@ def curves(history: Sequence[Mapping[str, float]], x_key: str, keys: Sequence[st
     picture, pen = _canvas(400 * len(keys), 320)
     last = max(row[x_key] for row in history)
     for panel, key in enumerate(keys):
-        left, points = 400 * panel + 64, [(row[x_key], row[key]) for row in history if math.isfinite(row[key])]
+        left, points = (
+            400 * panel + 64,
+            [(row[x_key], row[key]) for row in history if math.isfinite(row.get(key, math.nan))],
+        )
         low, high = min((y for _, y in points), default=0), max((y for _, y in points), default=1)
+        low, high = (low, high) if low < high else (0, max(1, high))
         pen.text((left, 12), key, _INK, font(16))
         for tick in range(5):
             pen.line((left, 270 - 56 * tick, left + 316, 270 - 56 * tick), _FAINT)
             pen.text((left - 6, 270 - 56 * tick), f"{low + (high - low) * tick / 4:.3g}", _INK, font(12), "rm")
             pen.text((left + 79 * tick, 280), f"{last * tick / 4:.3g}", _INK, font(12), "mt")
         pen.text((left + 158, 298), x_key, _INK, font(12), "mt")
-        placed = [(left + 316 * x / last, 270 - 224 * (y - low) / ((high - low) or 1)) for x, y in points]
+        placed = [(left + 316 * x / last, 270 - 224 * (y - low) / (high - low)) for x, y in points]
         pen.line(placed, _LINE, 2, "curve")
         for point in placed:
             pen.circle(point, 2.5, _LINE)

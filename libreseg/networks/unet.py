@@ -67,14 +67,18 @@ class Unet(Network):
             self.encoder = require_extra("timm", "train").create_model(config.encoder, features_only=True)
             skips = self.encoder.feature_info.channels()  # type: ignore[operator, union-attr]
         self.decoder = nn.ModuleList(map(Up, (*widths[1:], skips[-1]), skips, widths))
-        self.head = nn.Conv2d(widths[0], config.classes, 1)
+        self.heads = nn.ModuleList(nn.Conv2d(width, config.classes, 1) for width in widths)
 
     def logits(self, pixels: Tensor) -> Tensor:
-        """float32 (B, C, S / stride, S / stride)."""
-        *skips, x = self.encoder(normalised(pixels).permute(0, 3, 1, 2).to(self.head.weight.dtype))
-        for up, skip in zip(reversed(self.decoder), reversed(skips), strict=True):
+        """float32 (B, C, S / stride, S / stride). Each resolution refines the coarser one's, which learns sooner."""
+        *skips, x = self.encoder(normalised(pixels).permute(0, 3, 1, 2).to(next(self.parameters()).dtype))
+        logits = None
+        for up, skip, head in reversed(list(zip(self.decoder, skips, self.heads, strict=True))):
             x = up(x, skip)
-        return self.head(x).float()
+            own = head(x).float()
+            logits = own if logits is None else own + F.interpolate(logits, x.shape[2:], mode="bilinear")
+        assert logits is not None
+        return logits
 
     def forward(
         self, pixels: Tensor, content: tuple[int, int] | None = None, conf: float | None = None

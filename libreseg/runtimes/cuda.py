@@ -1,9 +1,11 @@
 """The CUDA runtime: graph replay on a stream of its own, with pinned uploads overlapped."""
 
+import gc
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -13,7 +15,7 @@ from libreseg.networks.eomt import Block, Upscale
 from libreseg.runtimes.base import Queries, TorchRuntime, Window, stacked, unbatched
 
 _MOST_GRAPHS = 8
-_CAPTURE = threading.Lock()  # a process can record only one graph at a time
+_LAUNCH = threading.Lock()  # held while a pass is queued or recorded; a process can record only one at a time
 
 
 @dataclass(frozen=True)
@@ -23,16 +25,23 @@ class _Graph:
     outputs: tuple[Tensor, Tensor]
 
 
+@cache
+def _stream(device: torch.device, purpose: str) -> torch.cuda.Stream:
+    """All models share them. Decoding goes ahead of the next batch's large kernels, since the host waits for it."""
+    return torch.cuda.Stream(device, priority=-1 if purpose == "decode" else 0)
+
+
 class CudaRuntime(TorchRuntime):
     batch = 32
     overlap = 2
 
     def __init__(self, network: Network, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__(network, device, dtype)
-        torch.cuda.synchronize(device)
-        self._transfers, self._compute = torch.cuda.Stream(device), torch.cuda.Stream(device)
-        self._urgent = torch.cuda.Stream(device, priority=-1)
-        self._lock = threading.Lock()
+        with _LAUNCH:
+            self._upload, self._compute, self._decode = (
+                _stream(device, use) for use in ("upload", "compute", "decode")
+            )
+            torch.cuda.synchronize(device)
         self._pool = torch.cuda.graph_pool_handle()
         self._seen: set[torch.Size] = set()
         self._graphs: dict[torch.Size, _Graph] = {}
@@ -40,26 +49,25 @@ class CudaRuntime(TorchRuntime):
     @torch.no_grad()
     def __call__(self, windows: Sequence[Window], conf: float | None) -> list[Queries]:
         staged = stacked(windows, pinned=True)
-        with torch.cuda.stream(self._transfers):
+        with torch.cuda.stream(self._upload):
             pixels = staged.to(self.device, non_blocking=True)
-            uploaded = self._transfers.record_event()
-        with self._lock, torch.cuda.stream(self._compute):
+            uploaded = self._upload.record_event()
+        with _LAUNCH, torch.cuda.stream(self._compute):
             self._compute.wait_event(uploaded)
             class_logits, masks = self._forward(pixels)
             probs = class_logits.softmax(-1).to("cpu", non_blocking=True)
             done = self._compute.record_event()
         done.synchronize()
-        masks.record_stream(self._urgent)
+        masks.record_stream(self._decode)
         return unbatched(probs, masks, self.network.stride)
 
     @contextmanager
     def decoding(self) -> Iterator[None]:
-        """Decoding's small kernels go ahead of the next batch's large ones, since the host is waiting for them."""
         callers = torch.cuda.current_stream(self.device)
-        self._urgent.wait_stream(callers)  # which may still be reading memory that earlier results have freed
-        with torch.cuda.stream(self._urgent):
+        self._decode.wait_stream(callers)  # which may still be reading memory that earlier results have freed
+        with torch.cuda.stream(self._decode):
             yield
-        callers.wait_stream(self._urgent)
+        callers.wait_stream(self._decode)
 
     def compile(self) -> None:
         """Block by block, so that one compilation serves them all."""
@@ -81,8 +89,12 @@ class CudaRuntime(TorchRuntime):
         return recorded.outputs[0].clone(), recorded.outputs[1].clone()
 
     def _record(self, pixels: Tensor) -> _Graph:
-        self.network(pixels[..., :3])  # library handles are per thread, and cannot be made while recording
-        graph = torch.cuda.CUDAGraph()
-        with _CAPTURE, torch.cuda.graph(graph, self._pool, self._compute, capture_error_mode="thread_local"):
+        """On a stream that nothing else uses: freeing a pinned tensor, in any thread, puts an event on its stream."""
+        stream, graph = _stream(self.device, "record"), torch.cuda.CUDAGraph()
+        stream.wait_stream(self._compute)
+        with torch.cuda.stream(stream):
+            self.network(pixels[..., :3])  # library handles are per thread, and cannot be made while recording
+        gc.collect()  # nor can an old model's graphs be destroyed then
+        with torch.cuda.graph(graph, self._pool, stream, capture_error_mode="thread_local"):
             outputs = self.network(pixels[..., :3])
         return _Graph(graph, pixels, outputs)

@@ -11,10 +11,10 @@ from torch import Tensor
 from libreseg.data import SemanticDataset
 from libreseg.training.settings import Settings
 
-SCALES = (0.7, 1.5)
-FOCUS = 0.5
+_SCALES = (0.75, 1.4)
+_FOCUS = 0.5
 """The share of crops that are placed on a class drawn evenly from the image's, so that rare ones are seen."""
-COLOR = 0.25
+_COLOR = 0.2
 _CACHE_BYTES = 2**30
 _LUMA = np.array([0.299, 0.587, 0.114])
 
@@ -40,7 +40,7 @@ class Batches:
         if index in self._cache:
             return self._cache[index]
         image, classes = self._dataset[index]
-        scale = min(1, self._settings.imgsz * SCALES[1] / min(image.size))
+        scale = min(1, self._settings.imgsz * _SCALES[1] / min(image.size))
         size = (round(image.width * scale), round(image.height * scale))
         mask = Image.fromarray(classes).resize(size, Image.Resampling.NEAREST)
         sample = image.resize(size, Image.Resampling.BILINEAR), np.asarray(mask)
@@ -60,8 +60,8 @@ def augmented(
 ) -> tuple[np.ndarray, np.ndarray]:
     """A square crop at a random scale, flip and colour. Where the image is too small, black that is ignored."""
     crop = settings.crop
-    zoom = settings.imgsz / min(image.size) * math.exp(chance.uniform(*np.log(SCALES)))
-    focus = _focus(classes, ignore, chance) if chance.random() < FOCUS else None
+    zoom = settings.imgsz / min(image.size) * math.exp(chance.uniform(*np.log(_SCALES)))
+    focus = _focus(classes, ignore, chance) if chance.random() < _FOCUS else None
     lengths, starts, stops, picks = [], [], [], []
     for axis, whole in enumerate(classes.shape):
         lengths.append(max(1, min(crop, int(whole * zoom))))
@@ -91,8 +91,8 @@ def _focus(classes: np.ndarray, ignore: int, chance: np.random.Generator) -> tup
 
 def _recolored(image: Image.Image, chance: np.random.Generator) -> Image.Image:
     """Brightness, contrast, saturation and a colour cast, as one affine map."""
-    brightness, contrast, saturation = np.exp(chance.uniform(-COLOR, COLOR, 3))
-    cast = np.exp(chance.uniform(-COLOR, COLOR, (3, 1)) / 5)
+    brightness, contrast, saturation = np.exp(chance.uniform(-_COLOR, _COLOR, 3))
+    cast = np.exp(chance.uniform(-_COLOR, _COLOR, (3, 1)) / 5)
     mixing = contrast * (saturation * np.eye(3) + (1 - saturation) * _LUMA)
     matrix = brightness * cast * np.hstack([mixing, np.full((3, 1), 110 * (1 - contrast))])
     return image.convert("RGB", tuple(matrix.flatten().tolist()))

@@ -116,6 +116,8 @@ class _Loop:
         self.origin = began - progress.seconds
         if not progress.step:
             self._save()
+        if settings.time and not progress.validation_cost:
+            self._estimate_validation()
         saved = progress.seconds
 
         numbers = itertools.count(progress.step * team.size + team.rank, team.size)
@@ -124,16 +126,16 @@ class _Loop:
         with closing(batches), bar("train", 1, self.verbose, initial=min(1, self._done()), bar_format=layout) as shown:
             while not progress.finished:
                 self._step(*next(batches), self._done())
-                progress.step, progress.seconds = progress.step + 1, team.gather(time.monotonic() - self.origin)[0]
+                progress.step, progress.seconds = progress.step + 1, self._now()
                 progress.finished = self._done() >= 1
                 shown.set_postfix_str(
                     f"epoch {progress.step / self.epoch_steps:.1f}, loss {self.losses[-1]:.3f}", False
                 )
                 shown.update(min(1, self._done()) - shown.n)
-                due = progress.finished or (progress.step % self.epoch_steps == 0 and self._can_validate())
-                if due:
-                    self._validate()
-                if due or progress.seconds - saved > _SAVE_SECONDS:
+                logged = progress.finished or progress.step % self.epoch_steps == 0
+                if logged:
+                    self._log()
+                if logged or progress.seconds - saved > _SAVE_SECONDS:
                     self._save()
                     saved = progress.seconds
 
@@ -141,14 +143,22 @@ class _Loop:
         """The share of the run that is over, by whichever of `epochs` and `time` is further on."""
         settings, progress = self.settings, self.progress
         by_steps = progress.step / (settings.epochs * self.epoch_steps) if settings.epochs else 0
-        closing_work = 1.5 * sum(progress.validation_seconds[-1:])  # the last validation, saving and the samples
-        return max(by_steps, progress.seconds / max(1e-9, 3600 * settings.time - closing_work) if settings.time else 0)
+        if not settings.time:
+            return by_steps
+        budget = 3600 * settings.time
+        return max(by_steps, progress.seconds / max(budget / 2, budget - 1.15 * progress.validation_cost))
 
-    def _can_validate(self) -> bool:
-        spent = self.progress.validation_seconds
-        if not self.settings.time or not spent:
-            return True
-        return sum(spent) + spent[-1] <= _VALIDATION_SHARE * self.progress.seconds and self._done() < 0.95
+    def _now(self) -> float:
+        """Seconds into the run, by the leader's clock, so that all processes decide alike."""
+        return self.team.gather(time.monotonic() - self.origin)[0]
+
+    def _estimate_validation(self) -> None:
+        """From a few images, so that a `time` budget can leave room for the last validation."""
+        pipeline, count = self._pipeline(self._checkpoint()), len(self.judge.sizes)
+        for indices in ([0], range(0, count, math.ceil(count / 3))):  # the first pass only warms up
+            before = self._now()
+            validate.total(self.judge, validate.tallies(self.judge, None, pipeline, indices))
+        self.progress.validation_cost = (self._now() - before) / len(indices) * count / self.team.size
 
     def _step(self, pixels: torch.Tensor, target: torch.Tensor, done: float) -> None:
         device = self.team.device
@@ -175,23 +185,32 @@ class _Loop:
             checkpoint, make_runtime(checkpoint, self.team.device, self.precision), Options(checkpoint.imgsz)
         )
 
-    def _validate(self) -> None:
+    def _log(self) -> None:
+        progress, loss = self.progress, sum(self.losses) / len(self.losses)
+        self.losses.clear()
+        row = {"epoch": round(progress.step / self.epoch_steps, 2), "step": progress.step, "lr": self.rate}
+        progress.history.append(row | {"time": round(progress.seconds, 1), "train/loss": loss})
+        line = f"epoch {row['epoch']:g}: loss {loss:.4f}"
+        affordable = progress.validation_spent + progress.validation_cost <= _VALIDATION_SHARE * progress.seconds
+        if progress.finished or not self.settings.time or affordable:
+            line += f", mIoU {self._validate():.4f}"
+        note(line, self.verbose)
+        if not progress.finished and 0 < self.settings.patience <= progress.stale:
+            progress.finished = True
+            note(f"Stopping early: no better score in {progress.stale} validations.", self.verbose)
+
+    def _validate(self) -> float:
         """Through predict's own runtime, so that val gives the logged score again from the saved file."""
         team, progress, judge = self.team, self.progress, self.judge
         team.share_buffers(self.recipe)
         share = range(team.rank, len(judge.sizes), team.size)
         own = validate.total(judge, validate.tallies(judge, None, self._pipeline(self._checkpoint()), share))
         metrics = validate.total(judge, team.gather(own)).scores.compute()
-        before, progress.seconds = progress.seconds, team.gather(time.monotonic() - self.origin)[0]
-        progress.validation_seconds.append(progress.seconds - before)
-        epoch, loss = round(progress.step / self.epoch_steps, 2), sum(self.losses) / len(self.losses)
-        row = {"epoch": epoch, "step": progress.step, "time": round(progress.seconds, 1), "lr": self.rate}
-        progress.validated(row | {"train/loss": loss}, metrics)
-        self.losses.clear()
-        note(f"epoch {epoch:g}: loss {loss:.4f}, mIoU {metrics['fitness']:.4f}", self.verbose)
-        if not progress.finished and 0 < self.settings.patience <= progress.stale:
-            progress.finished = True
-            note(f"Stopping early: no better score in {progress.stale} validations.", self.verbose)
+        progress.validation_cost = self._now() - progress.seconds
+        progress.validation_spent += progress.validation_cost
+        progress.seconds += progress.validation_cost
+        progress.validated(metrics)
+        return metrics["fitness"]
 
     def _save(self) -> None:
         self.progress.scaler = self.scaler.state_dict()

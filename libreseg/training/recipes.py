@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -23,7 +24,9 @@ class Recipe(nn.Module):
     """A network with its loss, as one module for DistributedDataParallel to wrap."""
 
     head: str
-    """The layer that has a row per class."""
+    """Begins the names of the weights that have a row per class."""
+    zoom: float
+    """The default input size over the images' usual short side."""
 
     def __init__(self, network: Any, settings: Settings) -> None:
         super().__init__()
@@ -38,7 +41,7 @@ class Recipe(nn.Module):
 
     @staticmethod
     def defaults(start: Start, imgsz: int) -> dict[str, Any]:
-        """`batch`, `crop`, `lr0` and `freeze`."""
+        """`batch`, `crop`, `lr0`, `freeze`, and any other setting that the family changes."""
         raise NotImplementedError
 
     @classmethod
@@ -67,7 +70,7 @@ class Recipe(nn.Module):
         if old.labels:
             known = cls.adapted(dict(old.weights), config, published=False)
             rows = {folded(name): row for row, name in enumerate((*old.labels.names, "\0no object"))}
-            for key in (f"{cls.head}.weight", f"{cls.head}.bias"):
+            for key in [key for key in known if key.startswith(cls.head)]:
                 trained = known.pop(key)
                 for row, name in enumerate((*labels.names, "\0no object")[: len(weights[key])]):
                     if folded(name) in rows:
@@ -104,14 +107,15 @@ class Recipe(nn.Module):
 
 
 class UnetRecipe(Recipe):
-    head = "head"
-    RATE = 0.3
+    head = "heads"
+    zoom = 1.0
 
     @staticmethod
     def defaults(start: Start, imgsz: int) -> dict[str, Any]:
         on_cpu, plain = start.device.type == "cpu", start.checkpoint.config["encoder"] == "plain"
         crop = min(imgsz, 224 if on_cpu else 384)
-        return {"batch": 4 if on_cpu else 8, "crop": crop, "lr0": 8e-3 if plain else 3e-3, "freeze": 0}
+        rates = {"lr0": 3e-3 if start.checkpoint.labels else 8e-3, "dice": 2.0}
+        return {"batch": 4 if on_cpu else 8, "crop": crop, "freeze": int(on_cpu and not plain)} | rates
 
     @staticmethod
     def adapted(weights: Weights, config: dict[str, Any], published: bool) -> Weights:
@@ -124,7 +128,7 @@ class UnetRecipe(Recipe):
         return [[encoder.conv1, encoder.bn1], *([encoder[f"layer{number}"]] for number in range(1, 5))]
 
     def rate(self, stage: int, stages: int) -> float:
-        return 1.0 if self.network.config.encoder == "plain" else self.RATE
+        return 1.0 if self.network.config.encoder == "plain" else 0.2
 
     def forward(self, pixels: Tensor, target: Tensor) -> Tensor:
         logits, settings = self.network.logits(pixels), self.settings
@@ -134,19 +138,19 @@ class UnetRecipe(Recipe):
 
 class EomtRecipe(Recipe):
     head = "class_head"
-    RATE = 0.2
-    DECAY = 0.8
-    PIXEL = 2.0
-    QUERIES = 32
+    zoom = 1.4  # its patches are coarse, so small images gain from being enlarged
 
     @staticmethod
     def defaults(start: Start, imgsz: int) -> dict[str, Any]:
         require_extra("scipy.optimize", "train")
-        return {"batch": 2 if start.device.type == "cpu" else 8, "crop": imgsz, "lr0": 5e-4, "freeze": 0}
+        rates = {"lr0": 5e-4 if start.checkpoint.labels else 1.5e-3}
+        if start.device.type == "cpu":  # many cheap steps beat a few thorough ones
+            return {"batch": 2, "crop": min(imgsz, 320), "freeze": start.checkpoint.config["depth"] // 2} | rates
+        return {"batch": 8, "crop": imgsz, "freeze": 0} | rates
 
     @classmethod
     def config(cls, start: Start, classes: int, imgsz: int) -> dict[str, Any]:
-        queries = min(100, max(cls.QUERIES, 2 * classes))
+        queries = min(100, max(32, 2 * classes))
         return {"queries": queries} | super().config(start, classes, imgsz) | {"grid": imgsz // PATCH}
 
     @staticmethod
@@ -164,18 +168,26 @@ class EomtRecipe(Recipe):
         return [stem, *([block] for block in network.blocks)]
 
     def rate(self, stage: int, stages: int) -> float:
-        return self.RATE * self.DECAY ** (stages - 1 - stage)
+        return 0.07 * 0.8 ** (stages - 1 - stage)
 
     def forward(self, pixels: Tensor, target: Tensor) -> Tensor:
-        """The set loss, plus a loss per pixel on the class scores that predict uses, which learns much sooner."""
-        class_logits, masks = (output.float() for output in self.network(pixels))
+        """The set loss, plus a loss per pixel on the class scores that predict uses, which learns sooner.
+
+        A crop takes a part of the position table rather than a shrunken one, so that it keeps predict's scale.
+        """
+        grid, cells = self.network.config.grid, pixels.shape[1] // PATCH
+        place = np.random.default_rng(int(pixels[0, 0].sum()))  # any place will do, as long as a resumed run repeats it
+        top, left = place.integers(grid - cells + 1, size=2)
+        positions = self.network.positions.view(grid, grid, -1)[top : top + cells, left : left + cells].flatten(0, 1)
+        outputs = torch.func.functional_call(self.network, {"positions": positions}, (pixels,))
+        class_logits, masks = (output.float() for output in outputs)
         weights = (self.settings.ce, self.settings.dice, self.class_weights)
         with torch.autocast(pixels.device.type, enabled=False):
             truth = shares(target, self.network.config.classes, self.network.stride)
             labels = torch.arange(truth.shape[1], device=truth.device).expand(len(truth), -1)
             scores = torch.einsum("bqc,bqhw->bchw", class_logits.softmax(-1)[..., :-1], masks.sigmoid()) + 1e-6
             per_pixel = pixel_loss((scores / scores.sum(1, keepdim=True)).log(), truth, *weights)
-            return set_loss(class_logits, masks, truth, labels, *weights) + self.PIXEL * per_pixel
+            return set_loss(class_logits, masks, truth, labels, *weights) + 2 * per_pixel
 
 
 def _resized_kernel(kernel: Tensor) -> Tensor:

@@ -20,13 +20,17 @@ from libreseg.training.settings import Place, Settings
 
 BEST, LAST = "weights/best-semantic.safetensors", "weights/last-semantic.safetensors"
 _STATE_KEY = "libreseg_training"
+_COLUMNS = ("epoch", "step", "time", "lr", "train/loss")
+_METRICS = ("metrics/mIoU", "metrics/pixel_accuracy", "metrics/mDice")
 
 
 @dataclass
 class Progress:
     step: int = 0
     seconds: float = 0.0
-    validation_seconds: list[float] = field(default_factory=list)
+    validation_cost: float = 0.0
+    """The seconds that the next validation is expected to take."""
+    validation_spent: float = 0.0
     history: list[dict[str, float]] = field(default_factory=list)
     best: dict[str, Any] = field(default_factory=dict)
     """The best validation's metrics, with its `step`."""
@@ -35,8 +39,8 @@ class Progress:
     finished: bool = False
     scaler: dict[str, Any] = field(default_factory=dict)
 
-    def validated(self, row: dict[str, float], metrics: dict[str, Any]) -> None:
-        self.history.append(row | {key: value for key, value in metrics.items() if key.startswith("metrics/")})
+    def validated(self, metrics: dict[str, Any]) -> None:
+        self.history[-1] |= {key: metrics[key] for key in _METRICS}
         self.stale += 1
         if not self.best or metrics["fitness"] > self.best["fitness"] or math.isnan(self.best["fitness"]):
             self.best, self.stale = metrics | {"step": self.step}, 0
@@ -57,10 +61,10 @@ def publish(folder: Path, checkpoint: Checkpoint, progress: Progress) -> None:
         checkpoint.save(folder / BEST)
     if progress.history:
         with atomic(folder / "results.csv") as partial, partial.open("w", newline="") as file:
-            writer = csv.DictWriter(file, progress.history[0])
+            writer = csv.DictWriter(file, [*_COLUMNS, *_METRICS])
             writer.writeheader()
             writer.writerows(progress.history)
-        curves = charts.curves(progress.history, "epoch", ("train/loss", "metrics/mIoU", "metrics/pixel_accuracy"))
+        curves = charts.curves(progress.history, "epoch", ("train/loss", *_METRICS[:2]))
         save_picture(curves, folder / "results.png")
 
 

@@ -16,13 +16,14 @@ _SIDES = (64, 512)
 def new_settings(
     start: Start, data: str, labels: Labels, sizes: Sequence[tuple[int, int]], given: dict[str, Any]
 ) -> Settings:
-    """A trained model keeps its own input size; a new one takes the data's usual short side, within limits."""
-    usual = min(max(round(statistics.median(map(min, sizes)) / 16) * 16, _SIDES[0]), _SIDES[1])
+    """A trained model keeps its own input size; a new one follows the data's usual short side, within limits."""
+    recipe = RECIPES[start.checkpoint.family]
+    usual = min(max(round(recipe.zoom * statistics.median(map(min, sizes)) / 16) * 16, _SIDES[0]), _SIDES[1])
     imgsz = given.get("imgsz") or start.checkpoint.imgsz or usual
     weights = given.get("class_weights")
     if weights is not None and (len(weights) != len(labels) or not any(weights)):
         raise UsageError(f"class_weights needs {len(labels)} numbers, one per class, and not all 0.")
-    defaults = RECIPES[start.checkpoint.family].defaults(start, imgsz)
+    defaults = recipe.defaults(start, imgsz)
     length = {} if "time" in given else {"epochs": EPOCHS}
     return Settings(start.name, data, **(defaults | length | given | {"imgsz": imgsz}))
 
