@@ -41,7 +41,7 @@ def baseline(data, seconds):
     torch.manual_seed(0)
     val = SemanticDataset(data, "val")
     train, classes = tensors(SemanticDataset(data, "train")), len(val.names)
-    model = smp.Unet("tu-resnet18", classes=classes).to(memory_format=torch.channels_last)
+    model = smp.Unet("tu-resnet18", encoder_weights=True, classes=classes).to(memory_format=torch.channels_last)
     optimizer, dice = torch.optim.AdamW(model.parameters()), smp.losses.DiceLoss("multiclass", ignore_index=255)
     start, steps = time.perf_counter(), 0
     while (done := (time.perf_counter() - start) / seconds) < 1:

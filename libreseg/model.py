@@ -184,7 +184,7 @@ class LibreYOLO:
         """Train a semantic model, which then holds its best weights. None is the default for the model and data."""
         self._require_semantic("train")
         asked = Asked(epochs, time, batch, imgsz, lr0, seed, patience, freeze, ce, dice, class_weights, flip)
-        start = Start(self.name, self._checkpoint, self.card, self.device, *self._asked)
+        start = Start(self.name, self._checkpoint, self.card, self.device, self.precision)
         outcome = train(start, data, asked, Place(project, name, exist_ok, resume), workers, verbose)
         self.name, self.card = outcome["best_checkpoint"], None
         self._hold(read_checkpoint(Path(self.name)).in_memory())

@@ -23,7 +23,7 @@ from libreseg.training.losses import set_loss, shares
 
 SIDE = 192
 FIRST_SEED = 1000
-SAMPLE_SEED = 83
+SAMPLE_SEED = 136
 MOST_SEGMENTS = 7
 CONFIG = EomtConfig(len(shapes.LABELS), width=96, depth=6, heads=3, query_blocks=3, queries=12, grid=SIDE // PATCH)
 
@@ -42,7 +42,7 @@ def example(seed: int) -> tuple[np.ndarray, np.ndarray, list[int]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--steps", type=int, default=6000)
+    parser.add_argument("--steps", type=int, default=5000)
     parser.add_argument("--scenes", type=int, default=20000)
     arguments = parser.parse_args()
     with ProcessPoolExecutor() as pool:

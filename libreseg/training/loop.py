@@ -21,7 +21,7 @@ from libreseg.inference.options import Options
 from libreseg.inference.pipeline import Pipeline
 from libreseg.parallel import ordered_map
 from libreseg.progress import bar, note
-from libreseg.runtimes import DTYPES, choose_precision, make_runtime
+from libreseg.runtimes import DTYPES, make_runtime
 from libreseg.training import record
 from libreseg.training.batches import Batches
 from libreseg.training.recipes import RECIPES, Recipe
@@ -75,7 +75,7 @@ def train(
                 start.checkpoint.family, config, settings.imgsz, "semantic", "windows", dataset.labels
             )
         home = folder or team.by_leader(lambda: new_run(place.project, place.name, place.exist_ok))
-        precision = choose_precision(start.asked_precision, team.device)
+        precision = start.precision
         loop = _Loop(team, recipe, replace(checkpoint, weights={}), settings, progress, judge, home, precision, verbose)
         loop.run(dataset, moments, workers, began)
         team.by_leader(loop.write_samples)

@@ -25,8 +25,7 @@ class Start:
     checkpoint: Checkpoint
     card: Card | None
     device: torch.device
-    asked_device: str
-    asked_precision: str
+    precision: str
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,115 @@
+"""Helpers that tests share."""
+
+import http.server
+import json
+import os
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from libreseg.data import shapes
+
+ROOT = Path(__file__).parents[1]
+SHARED = Path(os.environ.get("LIBRESEG_SHARED", ROOT.parent / "shared"))
+STAND_IN = SHARED / "checkpoints" / "eomt-s-coco64"
+
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the reference data; set LIBRESEG_SHARED")
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="measures or limits memory as Linux does")
+
+
+def scene(seed=136, size=(160, 120)):
+    return shapes.scene(seed, size)[0]
+
+
+def saved(path, picture, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture).save(path, **options)
+    return path
+
+
+def same(one, other):
+    return torch.equal(one.map.data, other.map.data) and one.summary() == other.summary()
+
+
+def python(code, *arguments, env=None, check=True):
+    """Run code in a new process."""
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), timeout=600)
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+def seeded_transformers(width=64, depth=2, blocks=1, queries=6, classes=4, side=64, names=None):
+    """transformers' EoMT with every weight random, so that none can be mixed up unnoticed."""
+    transformers = pytest.importorskip("transformers")
+    config = transformers.EomtConfig(
+        hidden_size=width,
+        num_hidden_layers=depth,
+        num_attention_heads=width // 64,
+        num_blocks=blocks,
+        num_queries=queries,
+        image_size=side,
+        id2label=dict(enumerate(names or [f"LABEL_{index}" for index in range(classes)])),
+    )
+    torch.manual_seed(width + depth)
+    network = transformers.EomtForUniversalSegmentation(config).eval().requires_grad_(False)
+    for name, parameter in network.named_parameters():
+        parameter.normal_(std=parameter[0].numel() ** -0.5 if parameter.ndim > 1 else 0.3)
+        parameter += "norm" in name and name.endswith("weight")
+    network.attn_mask_probs.zero_()
+    return network
+
+
+@contextmanager
+def serving(answer):
+    """A server on loopback. `answer(request)` gives a status, headers and a body; yields the address."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, headers, body = answer(self)
+            self.send_response(status)
+            for key, value in ({"Content-Length": len(body)} | headers).items():
+                if value is not None:
+                    self.send_header(key, str(value))
+            self.end_headers()
+            if self.command != "HEAD":
+                self.wfile.write(body)
+
+        do_HEAD = do_POST = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.handle_error = lambda *_: None
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def write_clip(path, frames, rate=25):
+    av = pytest.importorskip("av")
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", rate, {"crf": "10"})
+        stream.width, stream.height, stream.pix_fmt = *frames[0].size, "yuv444p"
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_image(frame)))
+        container.mux(stream.encode())
+    return path
+
+
+@contextmanager
+def edited_json(path):
+    content = json.loads(path.read_text())
+    yield content
+    path.write_text(json.dumps(content))

@@ -1,0 +1,36 @@
+"""Known answers of the published weights. These run wherever the Hub serves them."""
+
+import os
+
+import pytest
+
+from libreseg import SAMPLE_IMAGE, LibreYOLO, ModelError
+
+
+def published(name):
+    try:
+        return LibreYOLO(name, precision="fp32")
+    except ModelError as error:
+        if not str(error).startswith("Cannot download"):
+            raise
+        pytest.skip(f"the Hub does not serve {name} here")
+
+
+def test_small_on_the_sample_image():
+    found = published("LibreEoMTs-panoptic")(SAMPLE_IMAGE).panoptic
+    assert sorted(segment["category_id"] for segment in found.segments_info) == [41, 44, 60, 121, 122]
+    assert int((found.data == 0).sum()) == pytest.approx(493, abs=120)  # 0.05% of its pixels
+
+
+def test_large_on_two_cats():
+    result = published("LibreEoMTl-panoptic")("http://images.cocodataset.org/val2017/000000039769.jpg")
+    names, scores = zip(*sorted((row["name"], row["score"]) for row in result.summary()), strict=True)
+    assert names == ("cat", "cat", "couch", "remote", "remote")
+    assert scores == pytest.approx((0.998688, 0.99935, 0.954325, 0.99711, 0.997285), abs=1e-3)
+
+
+@pytest.mark.skipif("LIBRESEG_COCO" not in os.environ, reason="set LIBRESEG_COCO to a dataset YAML of COCO val2017")
+def test_small_on_coco():
+    metrics = published("LibreEoMTs-panoptic").val(os.environ["LIBRESEG_COCO"])
+    found = [metrics[f"metrics/{key}"] for key in ("PQ", "SQ", "RQ")]
+    assert found == pytest.approx([0.46736, 0.81533, 0.56336], abs=5e-4)
