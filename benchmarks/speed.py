@@ -45,7 +45,8 @@ def main():
     transformers.logging.disable_progress_bar()
     hardware = torch.cuda.get_device_name() if arguments.device == "cuda" else torch.cpu.get_capabilities()["cpu_name"]
     print(
-        f"{hardware}, {torch.get_num_threads()} threads, torch {torch.__version__}, transformers {transformers.__version__}\n"
+        f"{hardware}, {torch.get_num_threads()} threads,",
+        f"torch {torch.__version__}, transformers {transformers.__version__}\n",
     )
     print("| Work | libreseg | Peers | Ratio | Accuracy and notes |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:

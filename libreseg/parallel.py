@@ -1,6 +1,7 @@
 """Overlapping work in threads, in order and with bounded memory."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,7 +21,7 @@ def ordered_map(
     if not ahead:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(min(threads, ahead + 1))
+    pool, owner = ThreadPoolExecutor(min(threads, ahead + 1)), threading.get_ident()
     pending: deque[Future[R]] = deque()
     try:
         for item in items:
@@ -30,7 +31,8 @@ def ordered_map(
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        # The garbage collector may close an abandoned stream in the very thread that the pool is waiting for.
+        pool.shutdown(wait=threading.get_ident() == owner, cancel_futures=True)
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -44,7 +44,7 @@ def decode_panoptic(
         ids, segments = _segments(found, entry.scores.tolist(), outcome.measures, labels, options.classes)
         data, lookup = outcome.codes, torch.from_numpy(ids).to(entry.masks.device, non_blocking=True)
         if data.is_cpu:  # in place, since a large photo's map is most of the memory
-            for band in data.view(-1).split(_BAND_PIXELS):
+            for band in (data := data.contiguous()).view(-1).split(_BAND_PIXELS):
                 band.copy_(lookup.index_select(0, band))
         maps.append(PanopticMap(data if data.is_cpu else lookup[data], segments))
     return maps

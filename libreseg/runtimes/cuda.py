@@ -1,8 +1,8 @@
 """The CUDA runtime: graph replay on a stream of its own, with pinned uploads overlapped."""
 
 import gc
-import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -14,8 +14,9 @@ from libreseg.networks import Network
 from libreseg.networks.eomt import Block, Upscale
 from libreseg.runtimes.base import Queries, TorchRuntime, Window, stacked, unbatched
 
-_MOST_GRAPHS = 8
-_LAUNCH = threading.Lock()  # held while a pass is queued or recorded; a process can record only one at a time
+_MOST_GRAPHS = 12
+_LAUNCHER = ThreadPoolExecutor(1, "libreseg-cuda")
+"""Queues and records every pass: only one can be recorded at a time, and cuDNN keeps its slow-built plans by thread."""
 
 
 @dataclass(frozen=True)
@@ -37,29 +38,22 @@ class CudaRuntime(TorchRuntime):
 
     def __init__(self, network: Network, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__(network, device, dtype)
-        with _LAUNCH:
-            self._upload, self._compute, self._decode = (
-                _stream(device, use) for use in ("upload", "compute", "decode")
-            )
-            torch.cuda.synchronize(device)
+        self._upload, self._compute, self._decode = (_stream(device, use) for use in ("upload", "compute", "decode"))
+        self._compute.wait_stream(torch.cuda.current_stream(device))  # where the weights were prepared
         self._pool = torch.cuda.graph_pool_handle()
         self._seen: set[torch.Size] = set()
         self._graphs: dict[torch.Size, _Graph] = {}
 
-    @torch.no_grad()
     def __call__(self, windows: Sequence[Window], conf: float | None) -> list[Queries]:
-        staged = stacked(windows, pinned=True)
+        count, staged = len(windows), stacked(windows, pinned=True)
+        size = 1 << (count - 1).bit_length() if count < 8 else -(-count // 8) * 8  # few sizes, so few graphs
         with torch.cuda.stream(self._upload):
-            pixels = staged.to(self.device, non_blocking=True)
+            pixels = torch.empty(size, *staged.shape[1:], dtype=torch.uint8, device=self.device)
+            pixels[:count].copy_(staged, non_blocking=True)
             uploaded = self._upload.record_event()
-        with _LAUNCH, torch.cuda.stream(self._compute):
-            self._compute.wait_event(uploaded)
-            class_logits, masks = self._forward(pixels)
-            probs = class_logits.softmax(-1).to("cpu", non_blocking=True)
-            done = self._compute.record_event()
+        probs, masks, done = _LAUNCHER.submit(self._launch, pixels, uploaded).result()
         done.synchronize()
-        masks.record_stream(self._decode)
-        return unbatched(probs, masks, self.network.stride)
+        return unbatched(probs[:count], masks[:count], self.network.stride)
 
     @contextmanager
     def decoding(self) -> Iterator[None]:
@@ -74,6 +68,15 @@ class CudaRuntime(TorchRuntime):
         for module in self.network.modules():
             if isinstance(module, Block | Upscale):
                 module.compile()
+
+    @torch.no_grad()
+    def _launch(self, pixels: Tensor, uploaded: torch.cuda.Event) -> tuple[Tensor, Tensor, torch.cuda.Event]:
+        with torch.cuda.device(self.device), torch.cuda.stream(self._compute):
+            self._compute.wait_event(uploaded)
+            pixels.record_stream(self._compute)
+            class_logits, masks = self._forward(pixels)
+            masks.record_stream(self._decode)
+            return class_logits.softmax(-1).to("cpu", non_blocking=True), masks, self._compute.record_event()
 
     def _forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Runs a shape eagerly the first time, so that a single prediction pays for no recording."""
@@ -93,7 +96,7 @@ class CudaRuntime(TorchRuntime):
         stream, graph = _stream(self.device, "record"), torch.cuda.CUDAGraph()
         stream.wait_stream(self._compute)
         with torch.cuda.stream(stream):
-            self.network(pixels[..., :3])  # library handles are per thread, and cannot be made while recording
+            self.network(pixels[..., :3])  # the libraries cannot set up a new stream while it is recorded
         gc.collect()  # nor can an old model's graphs be destroyed then
         with torch.cuda.graph(graph, self._pool, stream, capture_error_mode="thread_local"):
             outputs = self.network(pixels[..., :3])

@@ -130,7 +130,7 @@ def _as_bytes(values: np.ndarray, name: str) -> np.ndarray:
         raise DataError(f"{name} holds {values.dtype}, not pixel values.")
     low, high = float(values.min()), float(values.max())
     top = 1 if values.dtype.kind in "bf" and high < 2 else 255
-    if not -0.25 * top <= low <= high <= 1.25 * top:  # the margin is for the overshoot of bicubic resizing
+    if not -0.25 * max(1, high) <= low <= high <= 1.25 * top:  # the margin is for the overshoot of bicubic resizing
         raise DataError(
             f"{name} has values from {low:g} to {high:g}. Pass 0 to 255, or floats from 0 to 1, not normalised."
         )
@@ -167,7 +167,7 @@ class _PillowLimit:
     def __enter__(self) -> None:
         with self.lock:
             if not self.readers:
-                _PillowLimit.saved, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
+                _PillowLimit.saved, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, 2 * MAX_PIXELS
             _PillowLimit.readers += 1
 
     def __exit__(self, *_: object) -> None:

@@ -109,6 +109,8 @@ class _Loop:
         self.model = team.wrap(self.recipe)
         self.optimizer = torch.optim.AdamW(self.recipe.parameter_groups(), betas=(0.9, 0.99), fused=True)
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        for parameter, state in self.optimizer.state.items():  # the fused step takes their memory layouts to be one
+            state |= {key: torch.empty_like(parameter).copy_(value) for key, value in state.items() if value.ndim}
         self.scaler = torch.GradScaler(team.device.type, 1024.0, enabled=self.precision == "fp16")
         if progress.scaler:
             self.scaler.load_state_dict(progress.scaler)

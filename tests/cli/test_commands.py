@@ -105,7 +105,8 @@ import sys
 from libreseg_cli.main import run
 for line in ("--help", "predict --help", "models"):
     assert run(line.split()) == 0 and "numpy" not in sys.modules
-for line in ("check data=set", "score truth=set/panoptic/val.json pred=set/panoptic/val.json", "score truth=set/masks pred=set/masks"):
+json = "set/panoptic/val.json"
+for line in ("check data=set", f"score truth={json} pred={json}", "score truth=set/masks pred=set/masks"):
     assert run(line.split()) == 0
 print("torch" in sys.modules)
 """
@@ -117,8 +118,9 @@ def test_the_offline_checks_need_no_extra():
 import sys
 sys.modules.update(dict.fromkeys("av scipy timm torchvision onnx ray transformers cv2 pillow_heif".split()))
 from libreseg_cli.main import run
-for line in ("train model=LibreUNetn-semantic data=shapes epochs=1", "predict model=demo-panoptic save=True", "val model=demo-panoptic data=shapes"):
-    assert run(line.split()) == 0
+assert run("train model=LibreUNetn-semantic data=shapes epochs=1".split()) == 0
+assert run("predict model=demo-panoptic save=True".split()) == 0
+assert run("val model=demo-panoptic data=shapes".split()) == 0
 assert run("export model=runs/train/weights/best-semantic.safetensors".split()) == 1
 """
     assert python(code, env={"HF_HUB_OFFLINE": "1"}).stderr.splitlines()[-1].endswith('pip install ".[onnx]"')

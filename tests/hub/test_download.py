@@ -51,7 +51,7 @@ def hub(tmp_path):
 
     with serving(answer) as address:
         hub.env = {"HF_ENDPOINT": address, "HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HOME": str(tmp_path / "home")}
-        hub.env |= {"HF_TOKEN": "secret", "HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_PROGRESS_BARS": "0"}
+        hub.env |= {"HF_TOKEN": "secret", "HF_HUB_OFFLINE": "0", "TQDM_POSITION": "-1"}
         hub.fetch = lambda revision=CARD.revision, **env: python(
             FETCH, CARD.repo, revision, env=hub.env | env, check=False
         )

@@ -34,9 +34,15 @@ def test_every_card_is_whole(card):
 
 @pytest.mark.parametrize(
     ("name", "task"),
-    [("x-panoptic.pt", "panoptic"), ("X-SEM.PT", "semantic"), ("a-panoptic-1280", "panoptic"), ("b-semantic (1).pt", "semantic"),
-     ("my-semiconductor.pt", None), ("a-panoptic/best.pt", None)],
-)  # fmt: skip
+    [
+        ("x-panoptic.pt", "panoptic"),
+        ("X-SEM.PT", "semantic"),
+        ("a-panoptic-1280", "panoptic"),
+        ("b-semantic (1).pt", "semantic"),
+        ("my-semiconductor.pt", None),
+        ("a-panoptic/best.pt", None),
+    ],
+)
 def test_task_from_the_name(name, task):
     assert task_in_name(name) == task
 

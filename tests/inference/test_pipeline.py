@@ -15,6 +15,8 @@ from libreseg.sources import listing
 @pytest.mark.parametrize("size", [(100, 64), (50, 170), (77, 77)])
 def test_pixels_to_map_equal_transformers_network_in_the_plain_recipe(tmp_path, size):
     theirs, image = seeded_transformers(names=list("abcd")), scene(size=size)
+    theirs.class_predictor.weight *= 10
+    theirs.query.weight *= 50
     theirs.save_pretrained(tmp_path / "m")
     windows = reference.transformers_windows(theirs, image, 64, "windows")
     expected = reference.semantic_scores(windows, size[::-1], 64, "windows").argmax(0)

@@ -21,9 +21,9 @@ def window(kind):
     return logits.softmax(1), contrast * (reference.bilinear(torch.randn(30, 4, 4), (SIDE // 4,) * 2) - 0.7)
 
 
-def decoded(geometry, windows, classes=CLASSES, **options):
+def decoded(geometry, windows, count=CLASSES, **options):
     queries = (Queries(probs[:, :-1].numpy(), masks, 4) for probs, masks in windows)
-    return decode_semantic([(geometry, queries)], Labels(("x",) * classes), Options(SIDE, **options))[0]
+    return decode_semantic([(geometry, queries)], Labels(("x",) * count), Options(SIDE, **options))[0]
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -53,6 +53,6 @@ def test_hints_change_nothing_that_the_decoder_reads(content):
     best = classes[0].softmax(-1)[:, :-1].amax(1)
     conf = float(best.sort().values[2:4].mean())
     hinted_classes, hinted = network(pixels, content, conf)
-    rows, columns = (side // 4 + 2 for side in content)
+    rows, columns = ((side + 1) // 4 + 1 for side in content)
     torch.testing.assert_close(hinted_classes, classes[:, best > conf])
     torch.testing.assert_close(hinted[..., :rows, :columns], masks[:, best > conf, :rows, :columns], atol=1e-4, rtol=0)
