@@ -3,6 +3,7 @@
 from collections import deque
 
 import peers
+import torch
 from bench import race, row
 
 from libreseg.parallel import batched
@@ -32,6 +33,7 @@ def batches(bench):
             ""
         ]
         for compiled in (False, True):
+            torch.compiler.reset()
             model = bench.ours(size, compile=compiled)
             each = race({"": _streamed(model)}, [photos * (IMAGES // len(photos))] * 3, photos * 2)[0][""] / IMAGES
             maps = peers.class_maps({"libreseg": model(photos, verbose=False)})

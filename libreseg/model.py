@@ -218,8 +218,8 @@ class LibreYOLO:
     def _hold(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
         self._runtime = make_runtime(checkpoint, self.device, self.precision) if checkpoint.labels else None
-        if self._compile and isinstance(self._runtime, CudaRuntime):
-            self._runtime.compile()
+        if isinstance(self._runtime, CudaRuntime):
+            self._runtime.compiles = self._compile
 
     def _cluster(self, address: bool | str, pipeline: Pipeline) -> Cluster:
         return Cluster(address, self._checkpoint, pipeline.options, *self._asked)

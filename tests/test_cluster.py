@@ -5,7 +5,8 @@ import signal
 from pathlib import Path
 
 import pytest
-from support import scene, serving
+from docs_examples import run_page
+from support import ROOT, scene, serving
 
 from libreseg import DataError, UsageError, cluster
 
@@ -84,3 +85,9 @@ def test_a_gpu_each_where_there_are_any(demo):
     plan = cluster.Cluster(True, demo._checkpoint, None, "auto", "auto")
     assert plan._pool([{"CPU": 8, "GPU": 2}, {"CPU": 4}]) == (2, {"num_gpus": 1, "num_cpus": 1})
     assert plan._pool([{"CPU": 16}, {"CPU": 4}, {}]) == (5, {"num_cpus": 4})
+
+
+def test_the_docs_examples(address, monkeypatch):
+    if not ray.is_initialized():
+        ray.init(address)
+    assert run_page(ROOT / "docs" / "cluster.md", monkeypatch) == 2

@@ -50,6 +50,9 @@ class Judge:
 class PanopticJudge(Judge):
     def __init__(self, data: PathLike, split: str, model: Labels, verbose: bool) -> None:
         super().__init__(dataset := PanopticDataset(data, split), model, verbose)
+        stems = [entry.png.stem[:100] for entry in dataset.annotations]
+        distinct = len({stem.casefold() for stem in stems}) == len(stems)
+        self._pngs = [f"{stem}.png" if distinct else f"{stem}-{at}.png" for at, stem in enumerate(stems)]
         self._ids = {index: id for id, index in dataset.index_of.items()}
         self.to_dataset = {mine: theirs for mine, theirs in self.to_dataset.items() if theirs in self._ids}
         countable = [model.names[index] for index in model.things or () if index in self.to_dataset]
@@ -82,9 +85,8 @@ class PanopticJudge(Judge):
         return quality
 
     def write_png(self, folder: Path, index: int, found: PanopticMap) -> dict[str, Any]:
-        """Returns the image's annotation, with the dataset's own ids. The name never comes from the dataset's text."""
-        entry = self.dataset.annotations[index]
-        name = f"{index:06d}-{entry.png.stem[:100]}.png"
+        """Returns the image's annotation, with the dataset's own ids."""
+        entry, name = self.dataset.annotations[index], self._pngs[index]
         save_picture(ids_picture(found.data), folder / PANOPTIC / name)
         labels = replace(self.labels, ids=tuple(self._ids.get(at, -1) for at in range(len(self.labels))))
         return {"image_id": entry.image_id, **annotation(name, found.segments_info, labels)}

@@ -21,6 +21,10 @@ class _Track:
     last_seen: int
 
 
+def _iou(one: np.ndarray, other: np.ndarray) -> float:
+    return int(np.count_nonzero(one & other)) / max(1, int(np.count_nonzero(one | other)))
+
+
 class Tracker:
     """Gives each thing an `instance` number within its class: that of the recent segment it overlaps most."""
 
@@ -36,7 +40,7 @@ class Tracker:
         things = [(segment, grid == segment["id"]) for segment in found.segments_info if segment["isthing"]]
         tracks = [t for t in self._tracks if self._frame - t.last_seen <= _MEMORY_FRAMES and t.mask.shape == grid.shape]
         pairs = [
-            (np.count_nonzero(mask & track.mask) / max(1, np.count_nonzero(mask | track.mask)), segment, mask, track)
+            (_iou(mask, track.mask), segment, mask, track)
             for segment, mask in things
             for track in tracks
             if track.category == segment["category_id"]

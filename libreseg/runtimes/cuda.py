@@ -35,6 +35,7 @@ def _stream(device: torch.device, purpose: str) -> torch.cuda.Stream:
 class CudaRuntime(TorchRuntime):
     batch = 32
     overlap = 2
+    compiles = False
 
     def __init__(self, network: Network, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__(network, device, dtype)
@@ -63,12 +64,6 @@ class CudaRuntime(TorchRuntime):
             yield
         callers.wait_stream(self._decode)
 
-    def compile(self) -> None:
-        """Block by block, so that one compilation serves them all."""
-        for module in self.network.modules():
-            if isinstance(module, Block | Upscale):
-                module.compile()
-
     @torch.no_grad()
     def _launch(self, pixels: Tensor, uploaded: torch.cuda.Event) -> tuple[Tensor, Tensor, torch.cuda.Event]:
         with torch.cuda.device(self.device), torch.cuda.stream(self._compute):
@@ -95,9 +90,22 @@ class CudaRuntime(TorchRuntime):
         """On a stream that nothing else uses: freeing a pinned tensor, in any thread, puts an event on its stream."""
         stream, graph = _stream(self.device, "record"), torch.cuda.CUDAGraph()
         stream.wait_stream(self._compute)
-        with torch.cuda.stream(stream):
-            self.network(pixels[..., :3])  # the libraries cannot set up a new stream while it is recorded
-        gc.collect()  # nor can an old model's graphs be destroyed then
-        with torch.cuda.graph(graph, self._pool, stream, capture_error_mode="thread_local"):
-            outputs = self.network(pixels[..., :3])
+        with self._compiled():
+            with torch.cuda.stream(stream):
+                self.network(pixels[..., :3])  # the libraries cannot set up a new stream while it is recorded
+            gc.collect()  # nor can an old model's graphs be destroyed then
+            with torch.cuda.graph(graph, self._pool, stream, capture_error_mode="thread_local"):
+                outputs = self.network(pixels[..., :3])
         return _Graph(graph, pixels, outputs)
+
+    @contextmanager
+    def _compiled(self) -> Iterator[None]:
+        """Only for shapes that recur, and block by block, so that one compilation serves all the blocks."""
+        parts = [part for part in self.network.modules() if self.compiles and isinstance(part, Block | Upscale)]
+        for part in parts:
+            vars(part)["forward"] = torch.compile(part.forward, dynamic=False)
+        try:
+            yield
+        finally:
+            for part in parts:
+                del part.forward

@@ -55,7 +55,7 @@ def train(
         if not counts:
             raise DataError(f"Every pixel of the train split of {dataset.config.file} is ignored. Check its masks.")
 
-        recipe_type, moments = RECIPES[start.checkpoint.family], {}
+        recipe_type, moments = RECIPES[start.checkpoint.family], dict[int, Any]()
         if folder and state:
             settings = resumed_settings(state[0], file, given)
             progress = replace(state[1], finished=state[1].finished and settings == state[0])

@@ -84,7 +84,7 @@ class Recipe(nn.Module):
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """By rate, and by whether weight decay applies: only to the matrices and kernels of layers."""
-        stages, rates = self.stages(), {}
+        stages, rates = self.stages(), dict[Tensor, float]()
         for index, stage in enumerate(stages):
             for part in stage:
                 parameters = part.parameters() if isinstance(part, nn.Module) else [part]

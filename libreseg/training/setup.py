@@ -24,7 +24,7 @@ def new_settings(
     if weights is not None and (len(weights) != len(labels) or not any(weights)):
         raise UsageError(f"class_weights needs {len(labels)} numbers, one per class, and not all 0.")
     defaults = recipe.defaults(start, imgsz)
-    length = {} if "time" in given else {"epochs": EPOCHS}
+    length: dict[str, Any] = {} if "time" in given else {"epochs": EPOCHS}
     return Settings(start.name, data, **(defaults | length | given | {"imgsz": imgsz}))
 
 

@@ -1,0 +1,24 @@
+import re
+
+import pytest
+from docs_examples import run_page
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ELSEWHERE = ("cluster.md", "architecture.md", "speed.md")  # the first runs with the cluster's tests; the rest have none
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name not in ELSEWHERE], ids=lambda page: page.name)
+def test_examples_run(page, monkeypatch):
+    for module in ("supervision", "sklearn", "onnxscript"):
+        pytest.importorskip(module)
+    assert run_page(page, monkeypatch)
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            headings = re.findall(
+                r"^#+ (.*)", (page.parent / target if target else page).read_text("utf-8"), re.MULTILINE
+            )
+            assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings], (page, anchor)
