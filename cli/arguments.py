@@ -1,7 +1,9 @@
 """`key=value` arguments on top of click, and the options that commands share."""
 
 import re
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from typing import Any
 
 import click
@@ -23,6 +25,18 @@ class Command(click.Command):
                 word = key if found[2] is None else f"{key}={found[2]}"
             spelled.append(word)
         return super().parse_args(ctx, spelled)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """Only `output` reaches stdout. What libraries print, as Ray does, goes to stderr."""
+        ctx.obj = sys.stdout
+        with redirect_stdout(sys.stderr):
+            return super().invoke(ctx)
+
+
+def output(text: str) -> None:
+    """On a terminal, it first wipes the line that a progress bar may be on."""
+    stdout = click.get_current_context().obj
+    click.echo(f"\r\x1b[K{text}" if stdout.isatty() and sys.stderr.isatty() else text, stdout)
 
 
 class Items(click.ParamType):

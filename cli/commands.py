@@ -16,6 +16,7 @@ from libreseg_cli.arguments import (
     Items,
     model_options,
     option,
+    output,
 )
 
 import libreseg
@@ -55,7 +56,7 @@ def _open(options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
 
 
 def _print_metrics(metrics: dict[str, Any], json: bool, per_class: bool) -> None:
-    click.echo(libreseg.to_json(metrics) if json else libreseg.format_metrics(metrics, per_class))
+    output(libreseg.to_json(metrics) if json else libreseg.format_metrics(metrics, per_class))
 
 
 @cli.command()
@@ -88,7 +89,7 @@ def predict(source: str | None, json: bool, **options: Any) -> int:
         line = {"path": result.path, "frame_idx": result.frame_idx, "orig_shape": result.orig_shape}
         line |= {"saved_path": result.saved_path and str(result.saved_path)}
         found = "segments_info" if result.panoptic else "classes"
-        libreseg.say(libreseg.to_json(line | {found: result.summary()}) if json else str(result))
+        output(libreseg.to_json(line | {found: result.summary()}) if json else str(result))
     return libreseg.DataError.exit_code if failures else 0
 
 
@@ -150,7 +151,7 @@ def train(json: bool, per_class: bool, **options: Any) -> None:
     if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks
         _print_metrics(outcome, json, per_class)
         if not json:
-            click.echo(f"\nBest checkpoint: {outcome['best_checkpoint']}")
+            output(f"\nBest checkpoint: {outcome['best_checkpoint']}")
 
 
 @cli.command()
@@ -162,7 +163,7 @@ def export(json: bool, **options: Any) -> None:
     """Write a semantic model as an ONNX file."""
     model, given = _open(options)
     path = str(model.export(**given))
-    click.echo(libreseg.to_json({"path": path}) if json else path)
+    output(libreseg.to_json({"path": path}) if json else path)
 
 
 @cli.command()
@@ -172,12 +173,12 @@ def models(json: bool) -> None:
     keys = ("name", "task", "size", "imgsz", "labels", "score", "license", "cached")
     rows = [{key: getattr(card, key) for key in keys} for card in libreseg.cards()]
     if json:
-        click.echo(libreseg.to_json(rows))
+        output(libreseg.to_json(rows))
         return
     for row in rows:
         row |= {"labels": row["labels"] or "yours: train it", "cached": "yes" if row["cached"] else "no"}
     table = [[str(value or "-") for value in row.values()] for row in rows]
-    click.echo(libreseg.format_table([key.replace("score", "published score") for key in keys], table))
+    output(libreseg.format_table([key.replace("score", "published score") for key in keys], table))
 
 
 @cli.command()
@@ -191,13 +192,13 @@ def check(json: bool, **options: Any) -> int:
     report = libreseg.check(**_given(options))
     problems = report["problems"]
     if json:
-        click.echo(libreseg.to_json(report))
+        output(libreseg.to_json(report))
     else:
         for split, found in report["splits"].items():
             rows = [[name, *counts.values()] for name, counts in found["classes"].items()]
             table = libreseg.format_table(["class", *next(iter(found["classes"].values()))], rows)
-            click.echo(f"{split}: {found['images']} images, {report['task']}\n{table}\n")
+            output(f"{split}: {found['images']} images, {report['task']}\n{table}\n")
         lines = [f"Note: {note}" for note in report["notes"]] + [f"Problem: {one}" for one in problems[:_MOST_PROBLEMS]]
         more = "; --json lists them all" if len(problems) > _MOST_PROBLEMS else ""
-        click.echo("\n".join([*lines, f"Problems found: {len(problems)}{more}." if problems else "No problems found."]))
+        output("\n".join([*lines, f"Problems found: {len(problems)}{more}." if problems else "No problems found."]))
     return libreseg.DataError.exit_code if problems else 0

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from libreseg.files import to_json
     from libreseg.hub.catalogue import cards
     from libreseg.model import LibreYOLO
-    from libreseg.progress import say
     from libreseg.results.result import Result
 
 __version__ = "0.1.0"
@@ -30,7 +29,6 @@ __all__ = [
     "check",
     "format_metrics",
     "format_table",
-    "say",
     "score",
     "to_json",
 ]
@@ -45,7 +43,6 @@ _LAZY = {
     "check": "evaluation.check",
     "format_metrics": "evaluation.report",
     "format_table": "evaluation.report",
-    "say": "progress",
     "score": "evaluation.score",
     "to_json": "files",
 }

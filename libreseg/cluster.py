@@ -44,6 +44,7 @@ class Cluster:
         """Results come back without their pictures, which they read from their paths when asked."""
         items = check_shareable(source)
         shared = outputs and replace(outputs, folder=outputs.folder.absolute())
+        typed = {item.key: item.path for item in items}
         absolute = [replace(item, value=item.value.absolute()) for item in items]
 
         def work(pipeline: Pipeline, chunk: list[Item]) -> list[bytes]:
@@ -55,6 +56,7 @@ class Cluster:
         for chunk in self._map(work, absolute):
             for one in map(_unpacked, chunk):
                 if not isinstance(one, DataError):
+                    one[1].path = typed[one[0].item.key]
                     yield one
                 elif on_error:
                     on_error(one)

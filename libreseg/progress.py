@@ -1,7 +1,7 @@
 """Progress and notes, on stderr."""
 
 import sys
-from typing import Any, TextIO
+from typing import Any
 
 from tqdm import tqdm
 
@@ -14,13 +14,7 @@ def bar(description: str, total: float | None, show: bool, unit: str = "image", 
     return tqdm(desc=description, total=total, unit=unit, disable=not show, delay=0.5, mininterval=interval, **options)
 
 
-def say(text: str, stream: TextIO | None = None) -> None:
-    """Print a line at once, to stdout by default, without tearing a bar on the same terminal."""
-    stream = stream or sys.stdout
-    wipe = stream.isatty() and sys.stderr.isatty()
-    print(f"\r\x1b[K{text}" if wipe else text, file=stream, flush=True)
-
-
 def note(message: str, show: bool = True) -> None:
+    """On a terminal, it first wipes the line that a bar may be on."""
     if show:
-        say(message, sys.stderr)
+        print(f"\r\x1b[K{message}" if sys.stderr.isatty() else message, file=sys.stderr)

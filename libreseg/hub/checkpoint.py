@@ -22,6 +22,7 @@ from libreseg.networks.eomt import PATCH
 
 FORMAT_VERSION = 1
 METADATA_KEY = "libreseg"
+_REMEDY = "`libreseg models` lists models that work."
 TRAINING = "training/"
 """Begins the keys of what only a resumed run needs."""
 
@@ -40,9 +41,13 @@ class Checkpoint:
     weights: dict[str, Tensor] = field(default_factory=dict, repr=False)
     graph: bytes | None = field(default=None, repr=False)
     """An ONNX model, in place of weights."""
+    origin: str = "the model"
 
     def network(self) -> Network:
-        return assemble(self.family, self.config, self.weights)
+        try:
+            return assemble(self.family, self.config, self.weights)
+        except (ValueError, KeyError, TypeError) as error:
+            raise ModelError(f"Cannot open {self.origin}: {error}. {_REMEDY}") from error
 
     def in_memory(self) -> "Checkpoint":
         """A copy that no longer maps its file, so that the file can be replaced on any system."""
@@ -81,8 +86,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
             return _read_onnx(path)
         else:
             raise ValueError("it is not a safetensors, PyTorch or ONNX file")
-        checkpoint.network()
-        return checkpoint
+        return replace(checkpoint, origin=str(path))
     except pickle.UnpicklingError as error:
         raise ModelError(
             f"Cannot open {path}: it holds pickled Python objects, which could run code, or is damaged. "
@@ -95,7 +99,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         ) from error
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise ModelError(f"Cannot open {path}: {cause}. `libreseg models` lists models that work.") from error
+        raise ModelError(f"Cannot open {path}: {cause}. {_REMEDY}") from error
 
 
 def _described(description: str, **content: Any) -> Checkpoint:

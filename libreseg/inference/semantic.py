@@ -20,7 +20,7 @@ from libreseg.runtimes.base import Queries
 
 _CPU_TILE = (56, 320)  # the most pixels a side: of the network's input, and of the image
 _GPU_TILE_VALUES = 2**27
-_TOLERANCE = 1e-3
+_TOLERANCE = 1e-4
 """Queries that together cannot move a score by this share of the winner's are held constant across a tile."""
 
 

@@ -25,7 +25,7 @@ def new_settings(
         raise UsageError(f"class_weights needs {len(labels)} numbers, one per class, and not all 0.")
     defaults = recipe.defaults(start, imgsz)
     length: dict[str, Any] = {} if "time" in given else {"epochs": EPOCHS}
-    return Settings(start.name, data, **(defaults | length | given | {"imgsz": imgsz}))
+    return Settings(start.name, data, **{**defaults, **length, **given, "imgsz": imgsz})
 
 
 def resumed_settings(stored: Settings, data: str | None, given: dict[str, Any]) -> Settings:

@@ -127,7 +127,7 @@ def test_every_key_is_accounted_for(weights):
     }
     for message, content in cases.items():
         with pytest.raises(ModelError, match=message):
-            LibreYOLO(stored("x-panoptic.pt", content))
+            LibreYOLO(stored("x-sem.pt", content), names=list("abcd"))
     with pytest.raises(ModelError, match="gated"):
         LibreYOLO("tue-mps/coco_panoptic_eomt_small_640_2x_dinov3")
 

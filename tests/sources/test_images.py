@@ -127,11 +127,11 @@ def test_200_megapixels_work_and_pillows_own_limit_is_left_alone(tmp_path, demo)
     ids=lambda path: path.name,
 )
 def test_ordinary_files_agree_with_a_second_decoder(path):
-    """FFmpeg, or for what it cannot show upright and whole, OpenCV or libheif's own interface."""
+    """FFmpeg, turned by hand where a file says so; OpenCV for JPEG and TIFF; libheif for HEIF."""
     ours = np.asarray(read_image(path, path.name)).astype(int)
     if path.suffix in (".heic", ".heif"):
         theirs = np.asarray(pytest.importorskip("pillow_heif").open_heif(path))
-    elif path.suffix in (".jpg", ".mpo") or "orientation" in path.name:
+    elif path.suffix in (".jpg", ".mpo", ".tiff"):
         theirs = pytest.importorskip("cv2").imread(str(path))[..., ::-1]
     else:
         with pytest.importorskip("av").open(str(path)) as container:
@@ -143,6 +143,8 @@ def test_ordinary_files_agree_with_a_second_decoder(path):
         theirs = theirs[..., :3] * theirs[..., 3:] / 255 + 255 - theirs[..., 3:]
         if path.name == "rot1mir0.avif":
             theirs = np.rot90(theirs)[::-1]
+        if path.name == "hopper_orientation_6.webp":
+            theirs = np.rot90(theirs, -1)
     assert ours.shape == theirs.shape and abs(ours - theirs).mean() < 3
 
 
