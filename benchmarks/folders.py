@@ -36,7 +36,7 @@ def _subset(bench):
     annotations = content["annotations"][-COUNT:]
     images = [image for image in content["images"] if image["id"] in {entry["image_id"] for entry in annotations}]
     (root / "truth.json").write_text(json.dumps(content | {"images": images, "annotations": annotations}))
-    fields = {"path": str(root), "val": "images", "annotations": "truth.json", "names": bench.dataset.names}
+    fields = {"path": str(root), "val": "images", "annotations": {"val": "truth.json"}, "names": bench.dataset.names}
     (root / "data.yaml").write_text(yaml.safe_dump(fields | {"panoptic_dir": str(bench.dataset.file.folder)}))
     return str(root / "data.yaml"), str(root / "images")
 

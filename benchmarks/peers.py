@@ -1,5 +1,7 @@
 """The peers at their defaults, as functions from a PIL image to their own result, and class maps of those."""
 
+import sys
+
 import numpy as np
 import torch
 import transformers
@@ -30,6 +32,7 @@ def transformers_panoptic(bench, size="s", forward=None):
 
 def openvino_panoptic(bench):
     """transformers' network on OpenVINO, which takes bf16 where the CPU has it."""
+    sys.modules["openvino_telemetry"] = None  # or importing OpenVINO reports to its makers
     import openvino
     from transformers.models.eomt.modeling_eomt import EomtForUniversalSegmentationOutput
 

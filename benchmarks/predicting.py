@@ -80,7 +80,10 @@ def drawing(bench):
     models = {"libreseg": bench.ours(), "LibreYOLO": peers.libreyolo(bench)}
     for work, photos in (("COCO photo", bench.photos(5)), ("12 megapixels", bench.large(1))):
         results = [{name: model(photo) for name, model in models.items()} for photo in photos]
-        savers = {name: lambda both, name=name: both[name].save(str(bench.scratch / "a.jpg")) for name in models}
+        savers = {
+            name: lambda both, name=name: both[name].plot(pil=True).save(bench.scratch / "a.jpg", quality=90)
+            for name in models
+        }
         row(f"Drawing and saving, {work}", race(savers, results * 3)[0])
 
 

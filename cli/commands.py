@@ -49,10 +49,7 @@ def _open(options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         for key in ("model", "task", "device", "precision", "names", "things", "compile")
         if key in given
     }
-    model = libreseg.LibreYOLO(**own)
-    if model.card and model.card.note:
-        click.echo(model.card.note, err=True)
-    return model, given
+    return libreseg.LibreYOLO(**own), given
 
 
 def _print_metrics(metrics: dict[str, Any], json: bool, per_class: bool) -> None:

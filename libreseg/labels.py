@@ -2,6 +2,7 @@
 
 import operator
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -74,8 +75,8 @@ class Labels:
 
 
 def folded(name: str) -> str:
-    """A name without the case, spacing, hyphens and underscores that vary between tools."""
-    return re.sub(r"[\s_-]+", " ", name).strip().casefold() or name
+    """A name without the case, spacing, hyphens, underscores and Unicode forms that vary between tools."""
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold() or name
 
 
 def ordered_names(names: Names) -> tuple[str, ...]:

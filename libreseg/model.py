@@ -58,6 +58,8 @@ class LibreYOLO:
         if compile and (self.device.type != "cuda" or checkpoint.family != "eomt"):
             raise UsageError("compile=True is for EoMT on CUDA. Leave it out here.")
         self._hold(checkpoint)
+        if self.card and self.card.note:
+            note(self.card.note)
 
     @property
     def task(self) -> str:

@@ -68,7 +68,10 @@ def _labels(categories: list[dict[str, Any]]) -> Labels:
     if len(set(ids)) < len(ids):
         raise ValueError("two categories share an id")
     things = tuple(index for index, category in enumerate(categories) if flag(category.get("isthing")))
-    return Labels(tuple(str(category["name"]).strip() for category in categories), things, ids)
+    names = tuple(str(category["name"]).strip() for category in categories)
+    if "" in names:
+        raise ValueError(f"category {ids[names.index('')]} has no name")
+    return Labels(names, things, ids)
 
 
 def _segments(entry: Mapping[str, Any], labels: Labels) -> list[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """Semantic mask files, and what their values mean."""
 
 import csv
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -60,13 +61,10 @@ class Legend:
                 if (file := folder / "labelmap.txt").is_file():
                     return cls(file, _unique(map(_labelmap_row, read_lines(file))), True)
                 if (file := folder / "_classes.csv").is_file():
-                    lines = read_lines(file)
-                    rows = csv.reader(lines, skipinitialspace=True, delimiter=max(",;\t", key=lines[-1].count))
-                    listed = [row for row in rows if row[0].strip()[:1].isdecimal()]
-                    return cls(file, dict(sorted(_unique((whole(r[0]), r[1]) for r in listed).items())), False)
+                    return cls(file, dict(sorted(_unique(_csv_rows(read_lines(file))).items())), False)
             except DataError:
                 raise
-            except (ValueError, IndexError) as error:
+            except (ValueError, IndexError, csv.Error) as error:
                 form = "name:R,G,B::" if file.suffix == ".txt" else "value, name"
                 raise DataError(f"Cannot read {file}: {error}. Each line should be like `{form}`.") from error
         return None
@@ -77,13 +75,22 @@ def _labelmap_row(line: str) -> tuple[int, str]:
     return int.from_bytes(bytes(int(channel) for channel in color.split(",", 2))), name
 
 
+def _csv_rows(lines: list[str]) -> Iterable[tuple[int, str]]:
+    """Past the heading, each row is a value and a name, in either order."""
+    delimiter = max(",;\t", key="".join(lines).count)
+    rows = [row for row in csv.reader(lines, skipinitialspace=True, delimiter=delimiter) if any(row)]
+    for row in itertools.dropwhile(lambda row: not any(cell.strip()[:1].isdecimal() for cell in row), rows):
+        value, name = row[:2] if row[0].strip()[:1].isdecimal() else row[1::-1]
+        yield whole(value), name
+
+
 def _unique(rows: Iterable[tuple[int, str]]) -> dict[int, str]:
     names: dict[int, str] = {}
     for value, name in rows:
         if names.setdefault(value, name.strip()) != name.strip():
             raise ValueError(f"{names[value]!r} and {name.strip()!r} share a value")
-    if not names:
-        raise ValueError("it names no class")
+    if not names or not all(names.values()):
+        raise ValueError("class names are missing")
     return names
 
 

@@ -106,7 +106,10 @@ class Eomt(Network):
             confident = ~(class_logits.softmax(-1)[..., :-1] <= conf).all(2).all(0)  # NaN stays, to be reported
             tokens, class_logits = tokens[:, confident], class_logits[:, confident]
         features = self.upscale(x[:, -rows * columns :].unflatten(1, (rows, columns)))
-        masks = self.mask_head(tokens).to(features.dtype) @ features.flatten(1, 2).transpose(1, 2)
+        cells = features.flatten(1, 2).mT
+        if content and len(cells) == 1:  # a CPU's batched bf16 product would first copy them all
+            cells = cells[0]
+        masks = self.mask_head(tokens).to(features.dtype) @ cells
         return class_logits, masks.unflatten(2, features.shape[1:3])
 
     def _embed(self, pixels: Tensor, grid: int) -> Tensor:

@@ -20,7 +20,7 @@ class Movie:
     """Frames keep their own times, so the length is the source's at any stride and any varying rate."""
 
     def __init__(self, path: Path, clip: Clip, size: tuple[int, int]) -> None:
-        self._av, self.clip, self._size = require_extra("av", "video"), clip, size
+        self._av, self._clip, self._size = require_extra("av", "video"), clip, size
         self._files = ExitStack()
         partial = self._files.enter_context(atomic(path.absolute()))
         self._container = self._files.enter_context(self._av.open(str(partial), "w", options={"movflags": "faststart"}))
@@ -41,10 +41,11 @@ class Movie:
         frame.time_base = _TICK
         self._encode(frame)
 
-    def close(self) -> None:
+    def close(self, whole: bool) -> None:
+        """The clip has been read further than a movie that is not `whole`."""
         with self._files:
             self._encode(None)
-            self._release(round(min(self.clip.end, self._stamp * _TICK + 2 / self.clip.rate) / _TICK))
+            self._release(round((self._clip.end if whole else self._stamp * _TICK + 1 / self._clip.rate) / _TICK))
 
     def _encode(self, frame: Any) -> None:
         for packet in self._stream.encode(frame):

@@ -61,10 +61,11 @@ class Run:
             self._movie.add(picture, frame.time)
 
     def _end_video(self) -> None:
-        if self._movie:
-            self._movie.close()
         if (last := self._video) and last.clip:
-            self._record(last.item, whole=last.index == last.clip.last)
+            whole = last.index == last.clip.last
+            if self._movie:
+                self._movie.close(whole)
+            self._record(last.item, whole)
         self._movie = self._video = None
 
     def end(self, outputs: Outputs) -> None:

@@ -54,6 +54,13 @@ class TiledAttention(nn.Module):
         return out.flatten(2)
 
 
+class FusedAttention(Attention):
+    """torch's kernel reads each head's keys and values many times, and is quicker when they lie together."""
+
+    def forward(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return super().forward(q, k.contiguous(), v.contiguous())
+
+
 def _fused_attention_is_slow() -> bool:
     """torch's fused kernel multiplies through MKL, which leaves AVX-512 unused on AMD processors."""
     cpu = torch.cpu.get_capabilities()
@@ -65,8 +72,8 @@ class CpuRuntime(TorchRuntime):
         if _onednn_runs(self.dtype):
             if isinstance(layer, Dense | Residual):
                 return PackedProduct(layer, self.device, self.dtype)
-            if isinstance(layer, Attention) and _fused_attention_is_slow():
-                return TiledAttention()
+            if isinstance(layer, Attention):
+                return TiledAttention() if _fused_attention_is_slow() else FusedAttention()
         return super().replacement(layer)
 
     @torch.no_grad()

@@ -1,5 +1,6 @@
 """What a source holds, in order, with a name for each item's outputs."""
 
+import io
 import itertools
 import os
 import re
@@ -7,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
@@ -46,7 +47,8 @@ class Item:
 
     @property
     def is_video(self) -> bool:
-        return self.is_live or (self.path is not None and _relative(self.value, "").suffix.lower() in VIDEO_SUFFIXES)
+        place = _relative(self.value, "") if isinstance(self.value, str) else self.value
+        return self.is_live or (isinstance(place, PurePath) and place.suffix.lower() in VIDEO_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,11 @@ class Source:
                 raise UsageError(f"source is a {type(source).__name__}, but results come in order. Pass a list.")
             entries = itertools.islice(enumerate(source), 0, None, stride)
             keys = _Keys(os.getcwd())
-            lazy = (Item(value, keys.claim(value), at) for at, entry in entries for value in _expand(entry))
+            lazy = (
+                Item(value, keys.claim(value), None if isinstance(value, Path | str) else at)
+                for at, entry in entries
+                for value in _expand(entry, nested=True)
+            )
             return cls(lazy, color_format)
 
         values = list(_expand(source))
@@ -130,7 +136,7 @@ def _given(outcome: Image.Image | DataError) -> Image.Image:
 
 def _is_one(source: Any) -> bool:
     kinds = str | os.PathLike | bytes | bytearray | memoryview | Image.Image
-    return isinstance(source, kinds) or (hasattr(source, "ndim") and hasattr(source, "__array__"))
+    return isinstance(source, kinds | io.IOBase) or (hasattr(source, "ndim") and hasattr(source, "__array__"))
 
 
 def _location(source: str | os.PathLike[str]) -> Path | str | int:
@@ -153,7 +159,9 @@ def _expand(source: Any, nested: bool = False) -> Iterator[Any]:
         yield from _files(place, nested) if isinstance(place, Path) else [place]
     elif isinstance(source, bytes | bytearray | memoryview):
         yield bytes(source)
-    elif _is_one(source):
+    elif isinstance(source, io.RawIOBase | io.BufferedIOBase):
+        yield source.read()
+    elif _is_one(source) and not isinstance(source, io.IOBase):
         yield from source if getattr(source, "ndim", 0) == 4 else [source]
     elif type(source) is int and source >= 0 and not nested:
         yield source

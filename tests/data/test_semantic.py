@@ -62,6 +62,18 @@ def test_masks_are_read_as_meant(case):
     assert truths() == expected
 
 
+@pytest.mark.parametrize(
+    "text", ["Class,Pixel Value\ncat,1\ncafe\u0301,0\n,\n", "sep=;\nMy classes\n0.0;Café\n1.0;cat\n"]
+)
+def test_a_class_list_from_a_spreadsheet(text):
+    write("names: [cat, café]", [row(0, 1)])
+    Path("_classes.csv").write_text(text, "utf-8-sig")
+    assert truths() == [[1, 0]]
+    Path("_classes.csv").write_text("Pixel Value,Class\nn/a,café\n1,cat\nx,dog")
+    with pytest.raises(DataError, match=r"_classes\.csv"):
+        truths()
+
+
 def test_binary_is_decided_across_splits():
     write("", [row(0, 1)], "images/train/{}.jpg", "masks/train/{}.png")
     write("train: images/train\nnames: [a, b]", [row(0, 255)])

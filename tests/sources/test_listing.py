@@ -1,3 +1,4 @@
+import io
 import os
 import time
 from pathlib import Path
@@ -37,8 +38,8 @@ def test_a_text_file_as_people_write_it(folder, encoding):
 
 
 def test_one_image_is_a_result_and_several_are_a_list(demo, folder):
-    array = np.asarray(scene())
-    assert all(isinstance(demo(one), Result) for one in (folder / "00.jpg", scene(), array, array[None]))
+    array, opened = np.asarray(scene()), io.BytesIO((folder / "00.jpg").read_bytes())
+    assert all(isinstance(demo(one), Result) for one in (folder / "00.jpg", scene(), array, array[None], opened))
     assert [len(demo(many)) for many in ([], [array], np.stack([array] * 3), "photos/00*")] == [0, 1, 3, 1]
     assert isinstance(demo("photos/00*"), list)
 
