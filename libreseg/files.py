@@ -74,6 +74,15 @@ def write_json(path: Path, value: Any) -> None:
         partial.write_text(to_json(value))
 
 
+def stamp(path: PathLike) -> str:
+    """Changes when the file does; empty if there is none."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ""
+    return f"{status.st_size}@{status.st_mtime_ns}"
+
+
 def new_run(project: PathLike, name: str, exist_ok: bool) -> Path:
     """Create `project/name`, or the first free one of `name2`, `name3`, ..."""
     for folder in _run_folders(project, name):

@@ -13,7 +13,7 @@ from libreseg.errors import DataError, ModelError, UnsupportedError, UsageError
 from libreseg.evaluation import validate
 from libreseg.evaluation.judges import JUDGES, PanopticJudge
 from libreseg.export import export_onnx
-from libreseg.files import PathLike, new_run
+from libreseg.files import PathLike, new_run, stamp
 from libreseg.hub.checkpoint import Checkpoint, read_checkpoint
 from libreseg.hub.resolve import resolve, task_in_name
 from libreseg.inference.options import Options
@@ -108,7 +108,8 @@ class LibreYOLO:
         on_error = on_error or (_skip if listed.searched else None)
         saving = outputs = None
         if save or save_masks or save_json:
-            settings = {"model": self.name, "task": self.task, "root": listed.root, "vid_stride": vid_stride}
+            model = (self._checkpoint.description(), stamp(self._checkpoint.origin), self.precision)
+            settings: dict[str, Any] = {"model": model, "root": listed.root, "vid_stride": vid_stride}
             settings |= asdict(replace(pipeline.options, batch=None)) | {"save": (save, save_masks, save_json)}
             run = Run(project, name, exist_ok, resume, settings)
             outputs = Outputs(run.folder, self._checkpoint.labels, save, save_masks, save_json)
@@ -186,7 +187,9 @@ class LibreYOLO:
         """Train a semantic model, which then holds its best weights. None is the default for the model and data."""
         self._require_semantic("train")
         asked = Asked(epochs, time, batch, imgsz, lr0, seed, patience, freeze, ce, dice, class_weights, flip)
-        start = Start(self.name, self._checkpoint, self.card, self.device, self.precision)
+        start = Start(
+            self.card.name if self.card else self.name, self._checkpoint, self.card, self.device, self.precision
+        )
         outcome = train(start, data, asked, Place(project, name, exist_ok, resume), workers, verbose)
         self.name, self.card = outcome["best_checkpoint"], None
         self._hold(read_checkpoint(Path(self.name)).in_memory())
@@ -198,7 +201,7 @@ class LibreYOLO:
         if str(format).lower() != "onnx":
             raise UsageError(f"format={format!r}: only 'onnx' is supported.")
         size = Options.checked(self._checkpoint, imgsz).imgsz
-        stem = re.sub(r"-(panoptic|sem)(?![a-z0-9])", "-semantic", Path(self.name).stem, flags=re.I)
+        stem = re.sub(r"-(panoptic|sem)(?![a-z0-9])", "-semantic", Path(self.name).stem or "model", flags=re.I)
         target = self._target(path) if path else new_run("runs", "export", False) / f"{stem}.onnx"
         if target.suffix.lower() in (".pt", ".bin", ".safetensors"):
             raise UsageError(f"path={str(target)!r} is a checkpoint's name. End it in .onnx.")
@@ -224,6 +227,8 @@ class LibreYOLO:
             self._runtime.compiles = self._compile
 
     def _cluster(self, address: bool | str, pipeline: Pipeline) -> Cluster:
+        if self._compile:
+            raise UsageError("compile=True does not apply to ray=. Leave one of them out.")
         return Cluster(address, self._checkpoint, pipeline.options, *self._asked)
 
     def _target(self, path: PathLike) -> Path:

@@ -15,18 +15,18 @@ THREADS = min(8, os.cpu_count() or 1)
 
 
 def ordered_map(
-    function: Callable[[T], R], items: Iterable[T], ahead: int, threads: int = THREADS
+    function: Callable[[T], R], items: Iterable[T], ahead: int | Callable[[], int], threads: int = THREADS
 ) -> Generator[R, None, None]:
-    """`map`, with up to `ahead` further items under way in threads. With 0 it uses no thread."""
+    """`map`, with up to `ahead` further items under way in threads. It may vary; a fixed 0 uses no thread."""
     if not ahead:
         yield from map(function, items)
         return
-    pool, owner = ThreadPoolExecutor(min(threads, ahead + 1)), threading.get_ident()
+    pool, owner = ThreadPoolExecutor(threads), threading.get_ident()
     pending: deque[Future[R]] = deque()
     try:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > ahead:
+            while len(pending) > (ahead() if callable(ahead) else ahead):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -83,7 +83,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         elif head.startswith((b"PK", b"\x80")):
             checkpoint = _read_torch(path, mmap=head.startswith(b"PK"))
         elif head.startswith(b"\x08"):
-            return _read_onnx(path)
+            checkpoint = _read_onnx(path)
         else:
             raise ValueError("it is not a safetensors, PyTorch or ONNX file")
         return replace(checkpoint, origin=str(path))

@@ -16,12 +16,15 @@ from libreseg.inference.geometry import Geometry
 from libreseg.inference.options import Options
 from libreseg.inference.panoptic import CONF, decode_panoptic
 from libreseg.inference.semantic import decode_semantic
-from libreseg.parallel import batched, ordered_map
+from libreseg.parallel import ordered_map
 from libreseg.results.result import Result
 from libreseg.runtimes.base import Queries, Runtime, Window
 from libreseg.sources.listing import Frame
 
 OnError = Callable[[DataError], None]
+
+_BATCH_PIXELS = 2**26
+"""Large photos go fewer to a pass, and are read less far ahead, since each is held until its result is."""
 
 # task: its decoder, and the Result field that it fills
 TASKS: dict[str, tuple[Callable[..., list[Any]], str]] = {
@@ -38,6 +41,24 @@ class _Job:
     windows: list[Window]
     speed: dict[str, float] = field(default_factory=lambda: {"preprocess": 0.0, "inference": 0.0, "postprocess": 0.0})
 
+    @property
+    def pixels(self) -> int:
+        return self.image.width * self.image.height
+
+
+def _batches(jobs: Iterable[_Job], size: int) -> Iterator[list[tuple[_Job, Window]]]:
+    batch: list[tuple[_Job, Window]] = []
+    pixels = 0
+    for job in jobs:
+        pixels += job.pixels
+        for window in job.windows:
+            batch.append((job, window))
+            if len(batch) == size or (window is job.windows[-1] and pixels >= _BATCH_PIXELS):
+                yield batch
+                batch, pixels = [], 0
+    if batch:
+        yield batch
+
 
 @dataclass(frozen=True)
 class Pipeline:
@@ -50,21 +71,22 @@ class Pipeline:
     ) -> Generator[tuple[Frame, Result], None, None]:
         """Results in order. An unreadable frame raises, or goes to `on_error` and is left out."""
         batch = self.options.batch or (self.runtime.batch if read_ahead else 1)
-        prepared = ordered_map(self._prepare, frames, max(2, batch) if read_ahead else 0)
-        waiting: deque[_Job] = deque()
-        stalled = 0.0
+        depth, stalled, waiting = 2, 0.0, deque[_Job]()
+        prepared = ordered_map(self._prepare, frames, (lambda: depth) if read_ahead else 0)
 
-        def windows() -> Iterator[tuple[_Job, Window]]:
+        def readable() -> Iterator[_Job]:
+            nonlocal depth
             for job in prepared:
                 if isinstance(job, _Job):
+                    depth = max(2, min(batch, _BATCH_PIXELS // job.pixels))
                     waiting.append(job)
-                    yield from ((job, window) for window in job.windows)
+                    yield job
                 elif on_error:
                     on_error(job)
                 else:
                     raise job
 
-        passes = ordered_map(self._forward, batched(windows(), batch), self.runtime.overlap if read_ahead else 0)
+        passes = ordered_map(self._forward, _batches(readable(), batch), self.runtime.overlap if read_ahead else 0)
         ready: deque[Queries] = deque()
 
         def refill() -> bool:

@@ -18,6 +18,8 @@ from libreseg.results.maps import PanopticMap, SemanticMask
 from libreseg.results.overlay import draw
 from libreseg.sources.images import read_image
 
+_SAVE_OPTIONS: dict[str, Any] = {".jpg": {"quality": 90}, ".jpeg": {"quality": 90}, ".png": {"compress_level": 1}}
+
 
 class Result:
     """Exactly one of `panoptic` and `semantic_mask` is set."""
@@ -164,4 +166,4 @@ class Result:
 
 def save_picture(picture: Image.Image, path: Path) -> None:
     with atomic(path) as partial:
-        picture.save(partial, quality=90, compress_level=1)  # JPEG reads the first, PNG the second
+        picture.save(partial, **_SAVE_OPTIONS.get(path.suffix.lower(), {}))

@@ -11,7 +11,7 @@ from PIL import Image
 
 from libreseg.data.coco import write_panoptic_json
 from libreseg.errors import UsageError
-from libreseg.files import PathLike, earlier_runs, new_run
+from libreseg.files import PathLike, earlier_runs, new_run, stamp
 from libreseg.results.movie import Movie
 from libreseg.results.outputs import PANOPTIC, Outputs
 from libreseg.sources.listing import Frame, Item, Source
@@ -20,7 +20,7 @@ _JOURNAL = ".journal.jsonl"
 
 
 class Run:
-    """The journal's first line holds the settings. Each further line is an item whose files are all in place."""
+    """The journal's first line holds the settings. Each further line is an item, written once its files are in place."""
 
     def __init__(self, project: PathLike, name: str, exist_ok: bool, resume: bool, settings: dict[str, Any]) -> None:
         header = json.dumps(settings) + "\n"
@@ -29,7 +29,7 @@ class Run:
         self.folder = resumed or new_run(project, name, exist_ok)
         self._header, self._resumed, self._reused = header, bool(resumed), bool(resumed) or exist_ok
         self._journal, self._root = self.folder / _JOURNAL, settings["root"]
-        self._done = {(line["key"], line["file_name"]) for line in (self._lines() if resumed else ()) if line["whole"]}
+        self._done = {line["key"]: line["done"] for line in self._lines()} if resumed else {}
         self._movie: Movie | None = None
         self._video: Frame | None = None
         self._entries: list[dict[str, Any]] = []
@@ -85,7 +85,12 @@ class Run:
         write_panoptic_json(self.folder / f"{PANOPTIC}.json", images, annotations, outputs.labels)
 
     def _record(self, item: Item, whole: bool) -> None:
-        line = {"key": item.key, "file_name": self._file_name(item), "whole": whole, "entries": self._entries}
+        line = {
+            "key": item.key,
+            "file_name": self._file_name(item),
+            "done": whole and _identity(item),
+            "entries": self._entries,
+        }
         with self._journal.open("a") as journal:
             journal.write(json.dumps(line) + "\n")
         self._entries = []
@@ -96,7 +101,7 @@ class Run:
             yield from (json.loads(line) for line in journal if line.endswith("\n"))
 
     def _is_done(self, item: Item) -> bool:
-        return (item.key, self._file_name(item)) in self._done
+        return item.path is not None and not item.is_live and self._done.get(item.key) == _identity(item)
 
     def _file_name(self, item: Item) -> str:
         if isinstance(item.value, Path) and self._root:
@@ -107,6 +112,11 @@ class Run:
         if self._reused and isinstance(item.value, Path) and item.value.resolve().is_relative_to(self.folder.resolve()):
             raise UsageError(f"{item.value} lies in the output folder {self.folder}. Pass another project= or name=.")
         return item
+
+
+def _identity(item: Item) -> str | None:
+    """A file that has changed since is done again, as is an image in memory, which nothing identifies."""
+    return f"{item.value.name} {stamp(item.value)}" if isinstance(item.value, Path) else item.path
 
 
 def _header(journal: Path) -> str:

@@ -145,9 +145,9 @@ def _location(source: str | os.PathLike[str]) -> Path | str | int:
         raise UsageError("source is empty. Pass a path, a URL or an image.")
     if os.path.exists(text):
         return Path(text)
-    if (scheme := urls.scheme(text)) and scheme not in ("http", "https", *STREAM_SCHEMES):
-        raise DataError(f"Cannot read {urls.without_login(text)}: only http(s), rtsp(s) and rtmp addresses work.")
-    return text if scheme else int(text) if re.fullmatch(r"[0-9]{1,2}", text) else Path(os.path.expanduser(text))
+    if urls.scheme(text):
+        return text
+    return int(text) if re.fullmatch(r"[0-9]{1,2}", text) else Path(os.path.expanduser(text))
 
 
 def _expand(source: Any, nested: bool = False) -> Iterator[Any]:

@@ -27,6 +27,8 @@ def download(url: str) -> bytes:
     import urllib.request
 
     public, deadline, body = without_login(url), time.monotonic() + TOTAL_SECONDS, bytearray()
+    if scheme(url) not in ("http", "https"):
+        raise DataError(f"Cannot read {public}: only http(s), rtsp(s) and rtmp addresses work.")
     try:
         request = urllib.request.Request(quote(public, "%/:?&=#@+,;[]!$'()*~"), headers={"User-Agent": "libreseg"})
         if login := urlsplit(url).netloc.rpartition("@")[0]:

@@ -54,6 +54,13 @@ def test_no_pass_holds_more_than_batch_windows(demo_semantic, monkeypatch, tmp_p
     assert sizes == [3, 3, 3, 3, 2]
 
 
+def test_large_photos_go_fewer_to_a_pass(demo, monkeypatch):
+    sizes, call = [], type(demo._runtime).__call__
+    monkeypatch.setattr(type(demo._runtime), "__call__", lambda s, w, c: sizes.append(len(w)) or call(s, w, c))
+    monkeypatch.setattr("libreseg.inference.pipeline._BATCH_PIXELS", 2 * 160 * 120)
+    assert len(demo([scene()] * 5, batch=32)) == 5 and sizes == [2, 2, 1]
+
+
 def test_calls_leave_nothing_on_the_model(demo):
     images = [scene(seed) for seed in range(8)]
     expected = [LibreYOLO("demo-panoptic", device="cpu", precision="fp32")(image) for image in images]

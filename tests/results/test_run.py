@@ -78,6 +78,19 @@ for at, _ in enumerate(model("photos", save=True, save_json=True, stream=True)):
     assert Path("runs/predict/panoptic.json").read_text() == Path("runs/whole/panoptic.json").read_text()
 
 
+def test_resume_does_again_what_has_changed(demo, folder):
+    model = LibreYOLO(demo.save("m.safetensors"))
+    model(folder, save=True)
+    scene(99).save(folder / "03.jpg")
+    assert [Path(result.path).name for result in model(folder, save=True, resume=True)] == ["03.jpg"]
+    assert len(LibreYOLO(demo.save("m.safetensors"))(folder, save=True, resume=True)) == 12
+    assert [len(model([scene(seed)], save=True, resume=True)) for seed in range(2)] == [1, 1]
+
+
+def test_a_panorama_too_wide_for_jpeg_is_saved(demo):
+    assert Image.open(demo(scene().resize((66000, 20)), save=True).saved_path).size == (66000, 20)
+
+
 def test_resume_never_mixes_settings(demo, folder):
     demo(folder, save=True)
     assert [len(demo(folder, save=True, resume=True, conf=conf)) for conf in (0.5, None, 0.5)] == [12, 0, 0]

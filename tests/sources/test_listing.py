@@ -62,7 +62,6 @@ def test_an_iterator_may_reuse_its_buffer(demo):
         ("gone.jpg", DataError),
         ("*.jpg", DataError),
         (".", DataError),
-        ("ftp://x/a.jpg", DataError),
         (None, UsageError),
         ("", UsageError),
         ([[1, 2]], UsageError),
@@ -71,6 +70,11 @@ def test_an_iterator_may_reuse_its_buffer(demo):
 def test_what_is_no_source(source, error):
     with pytest.raises(error):
         Source.of(source)
+
+
+def test_only_web_addresses_are_fetched(demo, folder, capsys):
+    Path("list.txt").write_text((folder / "00.jpg").as_uri())
+    assert demo("list.txt") == [] and "only http" in capsys.readouterr().err
 
 
 def test_urls(demo, folder, monkeypatch):
