@@ -20,7 +20,7 @@ _JOURNAL = ".journal.jsonl"
 
 
 class Run:
-    """The journal's first line holds the settings. Each further line is an item, written once its files are in place."""
+    """The journal's first line holds the settings. Each further line is an item whose files are in place."""
 
     def __init__(self, project: PathLike, name: str, exist_ok: bool, resume: bool, settings: dict[str, Any]) -> None:
         header = json.dumps(settings) + "\n"

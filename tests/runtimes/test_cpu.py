@@ -8,11 +8,11 @@ from libreseg.runtimes import choose_device, choose_precision, cpu
 from libreseg.runtimes.base import TorchRuntime, Window
 
 
-@pytest.mark.parametrize("path", ["default", "tiled attention", "no oneDNN"])
+@pytest.mark.parametrize("path", ["default", "AMD with AVX-512", "Intel with AVX-512", "no oneDNN"])
 def test_every_cpu_path_equals_the_plain_network(demo, monkeypatch, path):
-    if path == "no oneDNN":
-        monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
-    monkeypatch.setattr(cpu, "_fused_attention_is_slow", lambda: path == "tiled attention")
+    real = dict(torch.cpu.get_capabilities())
+    pretended = {"default": real, "no oneDNN": {}}.get(path, real | {"avx512_f": True, "cpu_name": path})
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: pretended)
     image, checkpoint = scene(size=(192, 192)), demo._checkpoint
     pixels = torch.frombuffer(bytearray(image.tobytes()), dtype=torch.uint8).view(1, 192, 192, 3)
     classes, masks = checkpoint.network().float()(pixels)
