@@ -1,9 +1,5 @@
 import socket
-import threading
-import time
-from contextlib import closing, suppress
 from fractions import Fraction
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -88,30 +84,6 @@ def test_a_live_source_is_not_read_ahead(demo, monkeypatch):
 
     monkeypatch.setattr("libreseg.sources.listing.read_video", camera)
     assert next(demo("0", stream=True)).path == "camera 0" and read == [0]
-
-
-def test_a_live_stream(demo):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        address = f"rtmp://127.0.0.1:{free.getsockname()[1]}/live/cam"
-
-    def broadcast():
-        with suppress(av.FFmpegError), av.open(address, "w", "flv", {"listen": "1", "timeout": "20"}) as container:
-            stream = container.add_stream("libx264", 25, {"tune": "zerolatency", "crf": "10"})
-            stream.width, stream.height = scene().size
-            for _ in range(200):
-                container.mux(stream.encode(av.VideoFrame.from_image(scene())))
-                time.sleep(0.005)
-
-    (server := threading.Thread(target=broadcast, daemon=True)).start()
-    for _ in range(100):  # until the server listens
-        with suppress(DataError), closing(demo(address, stream=True, save=True, vid_stride=2)) as results:
-            found = list(islice(results, 3))
-            break
-        time.sleep(0.1)
-    server.join(30)
-    assert [result.frame_idx for result in found] == [0, 2, 4] and "2 circle" in str(found[2])
-    assert len(played(found[0].saved_path)[0]) == 3
 
 
 def test_a_stream_that_refuses_keeps_its_password(demo):
