@@ -26,5 +26,10 @@ def runs(*maps: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
 def areas(values: np.ndarray) -> dict[int, int]:
     """The pixel count of each value that occurs, in the values' order."""
     lengths, (found,) = runs(values)
-    distinct, which = np.unique(found, return_inverse=True)
+    return totals(found, lengths)
+
+
+def totals(values: np.ndarray, lengths: np.ndarray) -> dict[int, int]:
+    """The summed lengths of each value's stretches, in the values' order."""
+    distinct, which = np.unique(values, return_inverse=True)
     return dict(zip(distinct.tolist(), np.bincount(which, lengths).astype(np.int64).tolist(), strict=True))

@@ -60,14 +60,15 @@ class SemanticDataset:
 
     def _pairs(self, split: str) -> tuple[list[Path], list[Path]]:
         """A mask that is missing is given as the path where it should be."""
-        listing, images, masks = cache(masks_by_stem), [], []
+        listing, mask_folder = cache(masks_by_stem), cache(self._mask_folder)
+        images, masks = [], []
         for place in self.config.places(split):
             found = self.config.images(place)
             beside = {(image.parent, f"{image.stem}_mask") for image in found}  # Roboflow's layout
             for image in found:
                 if (image.parent, image.stem) in beside:
                     continue
-                folder, suffixed = self._mask_folder(image, place, split), f"{image.stem}_mask"
+                folder, suffixed = mask_folder(image.parent, place, split), f"{image.stem}_mask"
                 same_stem = listing(folder).get(image.stem)
                 mask = None if same_stem == image else same_stem
                 mask = mask or listing(folder).get(suffixed) or listing(image.parent).get(suffixed)
@@ -77,9 +78,9 @@ class SemanticDataset:
             raise self.config.fault(split, "it holds no images")
         return images, masks
 
-    def _mask_folder(self, image: Path, place: Path, split: str) -> Path:
-        """The image's folder with its last `images` replaced; without one, the same place under `masks_dir`."""
-        root, folder, typed = self.config.root, image.parent, self.config.get("masks_dir", split) or "masks"
+    def _mask_folder(self, folder: Path, place: Path, split: str) -> Path:
+        """An image folder with its last `images` replaced; without one, the same place under `masks_dir`."""
+        root, typed = self.config.root, self.config.get("masks_dir", split) or "masks"
         masks_dir = str(typed).replace("\\", "/")
         for ancestor in (folder, *folder.parents):
             if ancestor in root.parents and folder.is_relative_to(root):
@@ -113,8 +114,10 @@ class SemanticDataset:
             meanings = {0: labels.ignore_index, ignore: labels.ignore_index}
             return MaskCoding(labels, meanings | {index + 1: index for index in range(len(labels))})
         coding = MaskCoding.plain(labels, ignore)
-        if legend or len(labels) != 2:
-            return coding.with_legend(legend) if legend else coding
+        if legend:
+            return coding.with_legend(legend)
+        if len(labels) != 2:
+            return coding
         masks = set(self.masks)
         for split in config.splits():
             with suppress(DataError):  # a split that is not at hand has no say

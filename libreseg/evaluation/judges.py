@@ -53,8 +53,9 @@ class PanopticJudge(Judge):
         stems = [entry.png.stem[:100] for entry in dataset.annotations]
         distinct = len({stem.casefold() for stem in stems}) == len(stems)
         self._pngs = [f"{stem}.png" if distinct else f"{stem}-{at}.png" for at, stem in enumerate(stems)]
-        self._ids = {index: id for id, index in dataset.index_of.items()}
-        self.to_dataset = {mine: theirs for mine, theirs in self.to_dataset.items() if theirs in self._ids}
+        ids = {index: id for id, index in dataset.index_of.items()}
+        self._with_ids = replace(self.labels, ids=tuple(ids.get(at, -1) for at in range(len(self.labels))))
+        self.to_dataset = {mine: theirs for mine, theirs in self.to_dataset.items() if theirs in ids}
         countable = [model.names[index] for index in model.things or () if index in self.to_dataset]
         if countable and not self.labels.things and dataset.config.get("things") is None:
             raise DataError(
@@ -88,8 +89,7 @@ class PanopticJudge(Judge):
         """Returns the image's annotation, with the dataset's own ids."""
         entry, name = self.dataset.annotations[index], self._pngs[index]
         save_picture(ids_picture(found.data), folder / PANOPTIC / name)
-        labels = replace(self.labels, ids=tuple(self._ids.get(at, -1) for at in range(len(self.labels))))
-        return {"image_id": entry.image_id, **annotation(name, found.segments_info, labels)}
+        return {"image_id": entry.image_id, **annotation(name, found.segments_info, self._with_ids)}
 
     def write_json(self, folder: Path, annotations: list[dict[str, Any]]) -> None:
         own, things = self.dataset.file.labels, self.labels.things or ()

@@ -16,7 +16,8 @@ def format_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
     lines = [list(header), *([cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     sides = [str.rjust if isinstance(value, int | float) else str.ljust for value in (rows[0] if rows else header)]
-    return "\n".join("  ".join(map(lambda f, *a: f(*a), sides, line, widths)).rstrip() for line in lines)
+    padded = ([pad(text, width) for pad, text, width in zip(sides, line, widths, strict=True)] for line in lines)
+    return "\n".join("  ".join(line).rstrip() for line in padded)
 
 
 def format_metrics(metrics: Mapping[str, Any], per_class: bool = False) -> str:

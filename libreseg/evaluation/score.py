@@ -1,6 +1,7 @@
 """Scoring saved predictions, with no model and no torch."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -133,12 +134,15 @@ def _score_masks(truth: Path, pred: Path, names: Names | None, ignore: int | Non
 
     coding = MaskCoding.plain(labels, labels.ignore_index if ignore is None else ignore)
     ours = MaskCoding(labels, coding.meanings | MaskCoding.plain(labels, labels.ignore_index).meanings)
-    theirs = (
-        coding.with_legend(legend) if legend else coding if ignore == 255 else coding.for_binary(list(true.values()))
-    )
+    if legend:
+        theirs = coding.with_legend(legend)
+    elif ignore == 255:  # stated outright, so 255 is no foreground
+        theirs = coding
+    else:
+        theirs = coding.for_binary(list(true.values()))
     if theirs.meanings.get(255) == 1:
         ours = MaskCoding(labels, ours.meanings | {255: 1})
-    new = lambda: ConfusionMatrix(labels.names, labels.ignore_index)  # noqa: E731
+    new = partial(ConfusionMatrix, labels.names, labels.ignore_index)
     return _accumulate(pairs, new, lambda one, other: (ours.read(one), theirs.read(other)), verbose)
 
 

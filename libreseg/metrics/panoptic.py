@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from libreseg.arrays import runs
+from libreseg.arrays import runs, totals
 from libreseg.errors import DataError, UsageError, some
 from libreseg.labels import Names
 from libreseg.metrics.common import class_keys, integer_maps, mean
@@ -98,6 +98,4 @@ def _overlaps(prediction: np.ndarray, truth: np.ndarray) -> dict[tuple[int, int]
     predicted, true = (side.astype(np.int64) for side in sides)
     if len(lengths) and not 0 <= min(predicted.min(), true.min()) <= max(predicted.max(), true.max()) < 2**31:
         raise DataError("Segment ids must be from 0 (void) to 2**31 - 1.")
-    pairs, which = np.unique(predicted << 32 | true, return_inverse=True)
-    areas = np.bincount(which, lengths).astype(np.int64)
-    return {divmod(pair, 2**32): area for pair, area in zip(pairs.tolist(), areas.tolist(), strict=True)}
+    return {divmod(pair, 2**32): area for pair, area in totals(predicted << 32 | true, lengths).items()}

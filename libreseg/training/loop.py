@@ -75,8 +75,8 @@ def train(
                 start.checkpoint.family, config, settings.imgsz, "semantic", "windows", dataset.labels
             )
         home = folder or team.by_leader(lambda: new_run(place.project, place.name, place.exist_ok))
-        precision = start.precision
-        loop = _Loop(team, recipe, replace(checkpoint, weights={}), settings, progress, judge, home, precision, verbose)
+        blank = replace(checkpoint, weights={})
+        loop = _Loop(team, recipe, blank, settings, progress, judge, home, start.precision, verbose)
         loop.run(dataset, moments, workers, began)
         team.by_leader(loop.write_samples)
     note(f"Best mIoU {progress.best['fitness']:.4f}. Saved to {home}", verbose)

@@ -10,14 +10,12 @@ from torch import Tensor, nn
 from libreseg.errors import ModelError, UsageError, require_extra
 from libreseg.hub.checkpoint import read_tensors
 from libreseg.hub.download import fetch
-from libreseg.hub.layouts import patch_matrix, renamed
+from libreseg.hub.layouts import Weights, patch_matrix, renamed
 from libreseg.labels import Labels, folded
 from libreseg.networks import build
 from libreseg.networks.eomt import PATCH, resampled_positions
 from libreseg.training.losses import pixel_loss, set_loss, shares
 from libreseg.training.settings import Settings, Start
-
-Weights = dict[str, Tensor]
 
 
 class Recipe(nn.Module):
