@@ -68,7 +68,9 @@ class Bench:
         return str(path)
 
     def ours(self, size="s", task="panoptic", **options):
-        return LibreYOLO(self.folder(size), task, self.device, **options)
+        """A semantic model comes from the peer's file, since the folder's preprocessor would have it padded."""
+        weights = self.folder(size) if task == "panoptic" else self.file(size, task)
+        return LibreYOLO(weights, task, self.device, **options)
 
     def accuracy(self, maps, photos, size="s", task="panoptic"):
         """The share of pixels in each contestant's class maps that agree with the authors' recipe in fp32."""

@@ -18,8 +18,8 @@ import torch.nn.functional as F
 
 from libreseg import LibreYOLO
 from libreseg.data import SemanticDataset
+from libreseg.families.network import normalised
 from libreseg.metrics import ConfusionMatrix
-from libreseg.networks.layers import normalised
 from libreseg.runtimes.cpu import has_bf16
 
 CROP = 256

@@ -8,7 +8,15 @@ from typing import Any
 
 import click
 
-_SHORTHAND = re.compile(r"(?:--)?([A-Za-z][\w-]*)=(.*)|--([\w-]+)", re.DOTALL)
+_KEY = re.compile(r"(?:--)?([A-Za-z][\w-]*)(?==)|--([\w-]+)\Z")
+
+
+def _as_long_option(word: str) -> str:
+    """`save-json=1` as `--save_json=1`. Any other word stays as it is."""
+    match = _KEY.match(word)
+    if not match:
+        return word
+    return "--" + (match[1] or match[2]).replace("-", "_").lower() + word[match.end() :]
 
 
 class Command(click.Command):
@@ -20,10 +28,7 @@ class Command(click.Command):
         for word in args:
             previous = options.get(spelled[-1]) if spelled else None
             is_value = previous is not None and previous.type.name not in ("boolean", "switch")
-            if found := None if is_value else _SHORTHAND.fullmatch(word):
-                key = "--" + (found[1] or found[3]).replace("-", "_").lower()
-                word = key if found[2] is None else f"{key}={found[2]}"
-            spelled.append(word)
+            spelled.append(word if is_value else _as_long_option(word))
         return super().parse_args(ctx, spelled)
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -36,7 +41,9 @@ class Command(click.Command):
 def output(text: str) -> None:
     """On a terminal, it first wipes the line that a progress bar may be on."""
     stdout = click.get_current_context().obj
-    click.echo(f"\r\x1b[K{text}" if stdout.isatty() and sys.stderr.isatty() else text, stdout)
+    on_terminal = all(stream is not None and stream.isatty() for stream in (stdout, sys.stderr))
+    if stdout is not None:
+        click.echo(f"\r\x1b[K{text}" if on_terminal else text, stdout)
 
 
 class Items(click.ParamType):

@@ -1,6 +1,7 @@
 """The commands. Each passes its options to the library and prints the answer."""
 
 import os
+from collections.abc import Iterator
 from importlib.resources import files
 from typing import Any
 
@@ -22,6 +23,7 @@ from libreseg_cli.arguments import (
 import libreseg
 
 _MOST_PROBLEMS = 50
+_FACTORY_OPTIONS = ("model", "task", "device", "precision", "names", "things", "compile")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -44,12 +46,8 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
 def _open(options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """The model, and the options that are left for its method."""
     given = _given(options)
-    own = {
-        key: given.pop(key)
-        for key in ("model", "task", "device", "precision", "names", "things", "compile")
-        if key in given
-    }
-    return libreseg.LibreYOLO(**own), given
+    for_factory = {key: given.pop(key) for key in _FACTORY_OPTIONS if key in given}
+    return libreseg.LibreYOLO(**for_factory), given
 
 
 def _print_metrics(metrics: dict[str, Any], json: bool, per_class: bool) -> None:
@@ -83,11 +81,19 @@ def predict(source: str | None, json: bool, **options: Any) -> int:
         click.echo(f"Error: {error}", err=True)
 
     for result in model.predict(source, stream=True, on_error=report, **given):
-        line = {"path": result.path, "frame_idx": result.frame_idx, "orig_shape": result.orig_shape}
-        line |= {"saved_path": result.saved_path and str(result.saved_path)}
-        found = "segments_info" if result.panoptic else "classes"
-        output(libreseg.to_json(line | {found: result.summary()}) if json else str(result))
+        output(_json_line(result) if json else str(result))
     return libreseg.DataError.exit_code if failures else 0
+
+
+def _json_line(result: "libreseg.Result") -> str:
+    line = {
+        "path": result.path,
+        "frame_idx": result.frame_idx,
+        "orig_shape": result.orig_shape,
+        "saved_path": str(result.saved_path) if result.saved_path else None,
+        result.map.summary_key: result.summary(),
+    }
+    return libreseg.to_json(line)
 
 
 @cli.command()
@@ -187,15 +193,18 @@ def models(json: bool) -> None:
 def check(json: bool, **options: Any) -> int:
     """Report a dataset's problems and class counts."""
     report = libreseg.check(**_given(options))
+    output(libreseg.to_json(report) if json else "\n".join(_report_lines(report)))
+    return libreseg.DataError.exit_code if report["problems"] else 0
+
+
+def _report_lines(report: dict[str, Any]) -> Iterator[str]:
+    for split, counts in report["splits"].items():
+        columns = next(iter(counts["classes"].values()))
+        rows = [[name, *row.values()] for name, row in counts["classes"].items()]
+        yield f"{split}: {counts['images']} images, {report['task']}"
+        yield libreseg.format_table(["class", *columns], rows) + "\n"
     problems = report["problems"]
-    if json:
-        output(libreseg.to_json(report))
-    else:
-        for split, found in report["splits"].items():
-            rows = [[name, *counts.values()] for name, counts in found["classes"].items()]
-            table = libreseg.format_table(["class", *next(iter(found["classes"].values()))], rows)
-            output(f"{split}: {found['images']} images, {report['task']}\n{table}\n")
-        lines = [f"Note: {note}" for note in report["notes"]] + [f"Problem: {one}" for one in problems[:_MOST_PROBLEMS]]
-        more = "; --json lists them all" if len(problems) > _MOST_PROBLEMS else ""
-        output("\n".join([*lines, f"Problems found: {len(problems)}{more}." if problems else "No problems found."]))
-    return libreseg.DataError.exit_code if problems else 0
+    yield from (f"Note: {note}" for note in report["notes"])
+    yield from (f"Problem: {problem}" for problem in problems[:_MOST_PROBLEMS])
+    more = "; --json lists them all" if len(problems) > _MOST_PROBLEMS else ""
+    yield f"Problems found: {len(problems)}{more}." if problems else "No problems found."

@@ -1,6 +1,7 @@
 """The entry point: every failure becomes one message and an exit code."""
 
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -37,7 +38,8 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):  # a console that lacks a name's letters must not stop the run
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     gc.set_threshold(100_000)  # importing torch makes a million objects, none of them garbage
     code = run()
     gc.freeze()  # nor need they be searched on the way out

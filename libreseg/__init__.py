@@ -4,13 +4,14 @@ import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from libreseg.errors import DataError, ExportError, LibresegError, ModelError, UsageError
+from libreseg.errors import DataError, ExportError, LibresegError, ModelError, OutputError, UsageError
 
 if TYPE_CHECKING:
     from libreseg.evaluation.check import check
-    from libreseg.evaluation.report import format_metrics, format_table
+    from libreseg.evaluation.report import format_metrics
     from libreseg.evaluation.score import score
-    from libreseg.files import to_json
+    from libreseg.evaluation.tables import format_table
+    from libreseg.formats.text import to_json
     from libreseg.hub.catalogue import cards
     from libreseg.model import LibreYOLO
     from libreseg.results.result import Result
@@ -23,6 +24,7 @@ __all__ = [
     "LibreYOLO",
     "LibresegError",
     "ModelError",
+    "OutputError",
     "Result",
     "UsageError",
     "cards",
@@ -42,9 +44,9 @@ _LAZY = {
     "cards": "hub.catalogue",
     "check": "evaluation.check",
     "format_metrics": "evaluation.report",
-    "format_table": "evaluation.report",
+    "format_table": "evaluation.tables",
     "score": "evaluation.score",
-    "to_json": "files",
+    "to_json": "formats.text",
 }
 
 

@@ -7,6 +7,8 @@ from types import ModuleType
 
 
 class LibresegError(Exception):
+    """The base of them all."""
+
     exit_code = 1
 
 
@@ -33,7 +35,13 @@ class ModelError(LibresegError):
 
 
 class ExportError(LibresegError):
+    """An export that failed."""
+
     exit_code = 5
+
+
+class OutputError(LibresegError, OSError):
+    """A file that cannot be written, or must not be replaced."""
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
@@ -43,13 +51,14 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
 
 
-def some(items: Iterable[object], most: int = 5) -> str:
+def preview(items: Iterable[object], most: int = 5) -> str:
     """The first few items, for a message."""
     listed = [repr(item) for item in items]
     return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
 
 
 def require_count(name: str, value: object, least: int = 1) -> None:
+    """Refuse an argument that is not a whole number of at least `least`."""
     if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
         raise UsageError(f"{name}={value!r}: pass a whole number, {least} or more.")
 

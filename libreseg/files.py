@@ -1,81 +1,32 @@
-"""Reading settings, and writing files that are never seen half done."""
+"""Writing files that are never seen half done, and telling when a file has changed."""
 
-import itertools
-import json
-import math
 import os
+import stat
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
-import yaml
-
-from libreseg.errors import DataError, UsageError
+from libreseg.errors import OutputError
 
 PathLike = str | os.PathLike[str]
 
 RUN_MARKER = ".libreseg-run"
-"""Lies in every folder of outputs, so that a search for images can pass over the folder."""
+"""Lies in every folder that holds only outputs, so that a search for images can pass over the folder."""
+PARTIAL_SUFFIX = ".libreseg-partial"
+_SYNCED_BYTES = 2**20
 
 
-def read_yaml(path: Path) -> Any:
-    """Parse YAML with every scalar left as typed, so that `no` and `010` stay names."""
-    try:
-        return yaml.load(path.read_bytes(), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
-    except (OSError, yaml.YAMLError) as error:
-        raise DataError(f"Cannot read {path} as YAML in UTF-8: {' '.join(str(error).split())}") from error
-
-
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise DataError(f"Cannot read {path} as JSON: {error}") from error
-
-
-def read_lines(path: Path) -> list[str]:
-    """A text file's lines, trimmed, without blank lines and # comments."""
-    try:
-        lines = [line.strip() for line in path.read_text("utf-8-sig").splitlines()]
-    except (OSError, UnicodeError) as error:
-        raise DataError(f"Cannot read {path} as UTF-8 text: {error}") from error
-    return [line for line in lines if line and not line.startswith("#")]
-
-
-def to_json(value: Any, indent: int | None = None) -> str:
-    """Strict JSON, in which NaN is null."""
-
-    def strict(item: Any) -> Any:
-        if isinstance(item, dict):
-            return {key: strict(entry) for key, entry in item.items()}
-        if isinstance(item, list | tuple):
-            return [strict(entry) for entry in item]
-        return None if isinstance(item, float) and math.isnan(item) else item
-
-    return json.dumps(strict(value), indent=indent)
-
-
-@contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a hidden sibling to write; it becomes `path` only if the block finishes."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial{path.suffix}")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def write_json(path: Path, value: Any) -> None:
-    with atomic(path) as partial:
-        partial.write_text(to_json(value))
+def open_regular(path: Path) -> BinaryIO:
+    """Open a file to read. Raises OSError for a pipe or a device, which could block for ever."""
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise OSError("it is not a regular file")
+    return path.open("rb")
 
 
 def stamp(path: PathLike) -> str:
-    """Changes when the file does; empty if there is none."""
+    """Changes when the file does, but not when it is renamed. Empty if there is no file."""
     try:
         status = os.stat(path)
     except OSError:
@@ -83,29 +34,43 @@ def stamp(path: PathLike) -> str:
     return f"{status.st_size}@{status.st_mtime_ns}"
 
 
-def new_run(project: PathLike, name: str, exist_ok: bool) -> Path:
-    """Create `project/name`, or the first free one of `name2`, `name3`, ..."""
-    for folder in _run_folders(project, name):
-        try:
-            folder.mkdir(parents=True)
-            (folder / RUN_MARKER).touch()
-        except FileExistsError:
-            if not exist_ok:
-                continue
-        break
-    return folder
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Names `path` in any fault of the file system inside the block."""
+    try:
+        yield
+    except OutputError:
+        raise
+    except OSError as error:
+        raise OutputError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-def earlier_runs(project: PathLike, name: str) -> list[Path]:
-    """The folders that `new_run` made for this name, newest first."""
-    return list(itertools.takewhile(Path.exists, _run_folders(project, name)))[::-1]
+@contextmanager
+def partial_file(path: Path) -> Iterator[Path]:
+    """A hidden sibling to write and then rename to `path`. If the block leaves it there, it is removed."""
+    partial = path.absolute().with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    with writing(path):
+        partial.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield partial
+    finally:
+        with suppress(OSError):
+            partial.unlink()
 
 
-def _run_folders(project: PathLike, name: str) -> Iterator[Path]:
-    if not name or Path(name).is_absolute() or ".." in Path(name).parts:
-        raise UsageError(f"name={name!r} must name a folder inside project=. Use project= to save elsewhere.")
-    root = Path(project).expanduser()
-    if any(folder.is_file() for folder in (root, *root.parents)):
-        raise UsageError(f"project={str(project)!r} is a file, or lies in one. Pass a folder.")
-    yield root / name
-    yield from (root / f"{name}{number}" for number in itertools.count(2))
+def fill(partial: Path, content: bytes) -> None:
+    """Write all of `content`, or raise OSError. Large files, such as weights, are on the disk when this returns."""
+    with partial.open("wb") as file:
+        file.write(content)
+        if len(content) >= _SYNCED_BYTES:
+            file.flush()
+            os.fsync(file.fileno())
+    if partial.stat().st_size != len(content):
+        raise OSError("only a part of it was stored")
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """`path` either holds all of `content`, or is as it was."""
+    with partial_file(path) as partial, writing(path):
+        fill(partial, content)
+        partial.replace(path)

@@ -1,13 +1,14 @@
-"""A model's or a dataset's classes."""
+"""A model's or a dataset's classes, and how two lists of classes meet."""
 
 import operator
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from libreseg.errors import DataError, UsageError, some, suggestion
+from libreseg.errors import DataError, UsageError, preview, suggestion
 
 Classes = int | str | Iterable[int | str]
 Names = Sequence[str] | Mapping[Any, str]
@@ -21,18 +22,20 @@ class Labels:
     ids: tuple[int, ...] | None = None
     """Each class's category id in COCO files, where that is not its index."""
 
-    @classmethod
-    def from_dict(cls, fields: Mapping[str, Any]) -> "Labels":
-        things, ids = (None if fields.get(key) is None else tuple(map(int, fields[key])) for key in ("things", "ids"))
-        return cls(tuple(fields["names"]), things, ids)
-
     def __len__(self) -> int:
         return len(self.names)
 
     @property
+    def by_index(self) -> dict[int, str]:
+        return dict(enumerate(self.names))
+
+    @property
     def ignore_index(self) -> int:
         """What a class map holds where no class applies."""
-        return 255 if len(self) <= 255 else 65535
+        return ignore_index_for(len(self))
+
+    def is_thing(self, index: int) -> bool:
+        return index in (self.things or ())
 
     def category_id(self, index: int) -> int:
         return self.ids[index] if self.ids else index
@@ -41,37 +44,24 @@ class Labels:
         """Resolve a user's class indices and names; `argument` names them in errors."""
         if hasattr(classes, "tolist"):
             classes = classes.tolist()
-        found: set[int] = set()
-        for item in classes if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes]:
-            if isinstance(item, str):
-                named = [index for index, name in enumerate(self.names) if folded(name) == folded(item)]
-                if named:
-                    found.update(named)
-                    continue
-                if not item.strip().isdecimal():
-                    raise UsageError(f"{argument}: there is no class {item!r}.{suggestion(item, self.names)}")
-                item = int(item)
-            if isinstance(item, bool) or not hasattr(item, "__index__") or not 0 <= item < len(self):
-                raise UsageError(f"{argument}: {item!r} is not a class name or an index from 0 to {len(self) - 1}.")
-            found.add(operator.index(item))
-        return tuple(sorted(found))
+        listed = classes if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes]
+        return tuple(sorted({index for typed in listed for index in self._indices_of(typed, argument)}))
 
-    def positions_in(self, other: "Labels", mine: str, theirs: str) -> list[int]:
-        """Each of these classes' index in `other`, by name.
+    def _indices_of(self, typed: Any, argument: str) -> list[int]:
+        if isinstance(typed, str):
+            wanted = folded(typed)
+            if named := [index for index, name in enumerate(self.names) if folded(name) == wanted]:
+                return named
+            if not typed.strip().isdecimal():
+                raise UsageError(f"{argument}: there is no class {typed!r}.{suggestion(typed, self.names)}")
+            typed = int(typed)
+        if isinstance(typed, bool) or not hasattr(typed, "__index__") or not 0 <= typed < len(self):
+            raise UsageError(f"{argument}: {typed!r} is not a class name or an index from 0 to {len(self) - 1}.")
+        return [operator.index(typed)]
 
-        Lists that differ only in spelling (the same count, and every shared name at the same index) go by position.
-        """
-        ours, others = [folded(name) for name in self.names], [folded(name) for name in other.names]
-        index = {name: position for position, name in enumerate(others)}
-        if len(ours) == len(others) and all(a == b or a not in index for a, b in zip(ours, others, strict=True)):
-            return list(range(len(ours)))
-        if missing := [name for name, key in zip(self.names, ours, strict=True) if key not in index]:
-            raise DataError(
-                f"Classes of {mine} are missing from {theirs}: {some(missing)}.{suggestion(missing[0], other.names)}"
-            )
-        if repeated := sorted({name for name in ours if ours.count(name) > 1 or others.count(name) > 1}):
-            raise DataError(f"Cannot match {mine} to {theirs}: several classes are named {some(repeated)}.")
-        return [index[name] for name in ours]
+
+def ignore_index_for(class_count: int) -> int:
+    return 255 if class_count <= 255 else 65535
 
 
 def folded(name: str) -> str:
@@ -79,12 +69,41 @@ def folded(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold() or name
 
 
+def same_classes(names: Sequence[str], others: Sequence[str]) -> bool:
+    return list(map(folded, names)) == list(map(folded, others))
+
+
+def find_classes(names: Sequence[str], among: Sequence[str]) -> list[int | None]:
+    """Each name's index in `among`, or None."""
+    if same_classes(names, among):  # so that classes which share a name stay apart
+        return list(range(len(names)))
+    index_of = {folded(name): index for index, name in enumerate(among)}
+    return [index_of.get(folded(name)) for name in names]
+
+
+def match_classes(names: Sequence[str], among: Sequence[str], owner: str, other_owner: str) -> list[int]:
+    """Each name's index in `among`. The owners name the two lists in errors.
+
+    Lists that differ only in spelling (the same count, and every shared name at the same index) go by position.
+    """
+    matches = find_classes(names, among)
+    if len(names) == len(among) and all(match in (None, index) for index, match in enumerate(matches)):
+        return list(range(len(names)))
+    if missing := [name for name, match in zip(names, matches, strict=True) if match is None]:
+        hint = suggestion(missing[0], among)
+        raise DataError(f"Classes of {owner} are missing from {other_owner}: {preview(missing)}.{hint}")
+    uses = Counter(map(folded, names)) | Counter(map(folded, among))
+    if repeated := sorted({folded(name) for name in names if uses[folded(name)] > 1}):
+        raise DataError(f"Cannot match {owner} to {other_owner}: several classes are named {preview(repeated)}.")
+    return [match for match in matches if match is not None]
+
+
 def ordered_names(names: Names) -> tuple[str, ...]:
     """Names from a list, or from a mapping whose keys count from 0. Raises ValueError otherwise."""
     if isinstance(names, Mapping):
         by_index = {int(key): name for key, name in names.items()}
         if sorted(by_index) != list(range(len(names))):
-            raise ValueError(f"its keys must count from 0 without gaps, but are {some(sorted(by_index))}")
+            raise ValueError(f"its keys must count from 0 without gaps, but are {preview(sorted(by_index))}")
         names = [by_index[index] for index in range(len(names))]
     if isinstance(names, str) or not len(names) or not all(isinstance(name, str) and name.strip() for name in names):
         raise ValueError("it must be a list of names, or a mapping from index to name")

@@ -1,38 +1,36 @@
 """The model that users hold. Each method checks its arguments and hands over to the package for its subject."""
 
-import re
-from collections.abc import Generator, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from libreseg.cluster import Cluster, check_shareable
-from libreseg.errors import DataError, ModelError, UnsupportedError, UsageError
-from libreseg.evaluation import validate
-from libreseg.evaluation.judges import JUDGES, PanopticJudge
-from libreseg.export import export_onnx
-from libreseg.files import PathLike, new_run, stamp
-from libreseg.hub.checkpoint import Checkpoint, read_checkpoint
-from libreseg.hub.resolve import resolve, task_in_name
+from libreseg.errors import ModelError, UnsupportedError, UsageError
+from libreseg.export import export_to_path, export_to_run
+from libreseg.files import PathLike
+from libreseg.hub.checkpoint import Checkpoint
+from libreseg.hub.reading import is_our_file, read_checkpoint
+from libreseg.hub.resolve import resolve
 from libreseg.inference.options import Options
-from libreseg.inference.pipeline import OnError, Pipeline
-from libreseg.inference.predict import predict_and_write, recorded
+from libreseg.inference.segmenter import RemoteSegmenter, Segmenter
 from libreseg.labels import Classes, Names
+from libreseg.loading import make_pipeline, open_pipeline, open_runtime, settle_imgsz
+from libreseg.predictor import Predictor
 from libreseg.progress import note
-from libreseg.results.outputs import Outputs
-from libreseg.results.result import Result
-from libreseg.results.run import Run
-from libreseg.runtimes import Device, choose_device, choose_precision, make_runtime
-from libreseg.runtimes.cuda import CudaRuntime
-from libreseg.sources.listing import Source
-from libreseg.training.loop import train
-from libreseg.training.settings import Asked, Place, Start
+from libreseg.runs.location import RunLocation
+from libreseg.runs.run import write_named_file
+from libreseg.runtimes import Device, choose_device, choose_precision
+from libreseg.tasks import TASKS, names_of_tasks, task_in_name, with_task_suffix
+from libreseg.training.folder import is_run_weights
+from libreseg.training.initial import InitialModel
+from libreseg.training.settings import overrides_among
+from libreseg.training.train import TrainRequest, train
 
 
-class LibreYOLO:
-    """A segmentation model, from a catalogue name, a local file or folder, or a Hub id `owner/repo[@revision]`."""
+class LibreYOLO(Predictor):
+    """A segmentation model. Call it on a source to predict."""
 
     def __init__(
         self,
@@ -45,121 +43,35 @@ class LibreYOLO:
         things: Classes | None = None,
         compile: bool = False,
     ) -> None:
+        """
+        Args:
+            model: A local file or folder; else a catalogue name; else a Hub id, `owner/repo[@revision]`.
+            task: Needed only when neither the name nor the file says. "semantic" on a panoptic model gives class maps.
+            device: "auto" (CUDA, then MPS, then the CPU), "cpu", "mps", "cuda", "cuda:1" or a GPU's number.
+            precision: "auto" (fp16 on CUDA, bf16 on CPUs that have it, else fp32), "fp32", "bf16" or "fp16".
+            names: Class names, as a list or by index, in place of the file's.
+            things: The countable classes, by index or name, in place of the file's.
+            compile: For EoMT on CUDA: apply torch.compile to each batch size that recurs.
+        """
+        self.name = str(model)
         self.device: torch.device = choose_device(device)
         self.precision = choose_precision(precision, self.device)
-        self.name, self._asked, self._compile = str(model), (str(device), precision), compile
+        self._asked_device, self._asked_precision, self._compile = device, precision, compile
         checkpoint, self.card = resolve(model, task, names, things)
         if checkpoint.graph:
-            if (device != "auto" and self.device.type != "cpu") or precision not in ("auto", "fp32"):
+            if compile or precision not in ("auto", "fp32") or (device != "auto" and self.device.type != "cpu"):
                 raise UsageError(
-                    f"{model} is an ONNX file, which runs on the CPU in fp32. Leave out device and precision."
+                    f"{model} is an ONNX file, which runs on the CPU in fp32. Leave out device, precision and compile."
                 )
             self.device, self.precision = torch.device("cpu"), "fp32"
-        if compile and (self.device.type != "cuda" or checkpoint.family != "eomt"):
-            raise UsageError("compile=True is for EoMT on CUDA. Leave it out here.")
         self._hold(checkpoint)
         if self.card and self.card.note:
             note(self.card.note)
 
     @property
-    def task(self) -> str:
-        return self._checkpoint.task
-
-    @property
-    def names(self) -> dict[int, str]:
-        return dict(enumerate(self._checkpoint.labels.names))
-
-    @property
     def imgsz(self) -> int:
+        """The network's input side, unless a call says otherwise."""
         return self._checkpoint.imgsz
-
-    def predict(
-        self,
-        source: Any,
-        *,
-        conf: float | None = None,
-        classes: Classes | None = None,
-        imgsz: int | None = None,
-        batch: int | None = None,
-        confidence: bool = False,
-        stream: bool = False,
-        vid_stride: int = 1,
-        color_format: str = "bgr",
-        save: bool = False,
-        save_masks: bool = False,
-        save_json: bool = False,
-        project: PathLike = "runs",
-        name: str = "predict",
-        exist_ok: bool = False,
-        resume: bool = False,
-        ray: bool | str = False,
-        on_error: OnError | None = None,
-        verbose: bool = True,
-    ) -> Any:
-        """Segment one image (a Result), several or a video (a list), or with `stream=True` a generator of them."""
-        pipeline = self._pipeline(imgsz, batch, conf, classes, confidence)
-        if save_json and self.task != "panoptic":
-            raise UsageError("save_json=True writes COCO panoptic files. For a semantic model, pass save_masks=True.")
-        if resume and not (save or save_masks or save_json):
-            raise UsageError("resume=True goes on with saved outputs. Also pass save, save_masks or save_json.")
-        listed = Source.of(source, color_format, vid_stride)
-        if ray:
-            check_shareable(listed)
-        on_error = on_error or (_skip if listed.searched else None)
-        saving = outputs = None
-        if save or save_masks or save_json:
-            model = (self._checkpoint.description(), stamp(self._checkpoint.origin), self.precision)
-            settings: dict[str, Any] = {"model": model, "root": listed.root, "vid_stride": vid_stride}
-            settings |= asdict(replace(pipeline.options, batch=None)) | {"save": (save, save_masks, save_json)}
-            run = Run(project, name, exist_ok, resume, settings)
-            outputs = Outputs(run.folder, self._checkpoint.labels, save, save_masks, save_json)
-            saving, listed = (run, outputs), run.remaining(listed)
-        if ray:
-            written = self._cluster(ray, pipeline).predict(listed, outputs, on_error)
-        else:
-            written = predict_and_write(pipeline, listed, outputs, on_error)
-        results: Generator[Result, None, None] = recorded(written, listed, saving, verbose)
-        if stream:
-            return results
-        found = list(results)
-        return found[0] if listed.single and found else found
-
-    __call__ = predict
-
-    def val(
-        self,
-        data: PathLike,
-        *,
-        split: str = "val",
-        conf: float | None = None,
-        imgsz: int | None = None,
-        batch: int | None = None,
-        save_json: bool = False,
-        plots: bool = False,
-        project: PathLike = "runs",
-        name: str = "val",
-        exist_ok: bool = False,
-        ray: bool | str = False,
-        verbose: bool = True,
-    ) -> dict[str, Any]:
-        """Score the model on a dataset's split: Panoptic Quality, or mIoU."""
-        pipeline = self._pipeline(imgsz, batch, conf)
-        if save_json and self.task != "panoptic":
-            raise UsageError("save_json=True writes COCO panoptic files, so it needs a panoptic model.")
-        judge = JUDGES[self.task](data, split, self._checkpoint.labels, verbose)
-        folder = new_run(project, name, exist_ok) if save_json or plots else None
-        json_folder = folder if save_json else None
-        if ray:
-            parts = self._cluster(ray, pipeline).tallies(judge, json_folder)
-        else:
-            parts = validate.tallies(judge, json_folder, pipeline, range(len(judge.sizes)))
-        whole = validate.total(judge, parts, verbose)
-        if json_folder and isinstance(judge, PanopticJudge):
-            judge.write_json(json_folder, whole.annotations)
-        if folder and plots:
-            validate.write_plots(folder, pipeline, judge, whole)
-        note(f"Saved to {folder}", verbose and bool(folder))
-        return validate.metrics(whole)
 
     def train(
         self,
@@ -184,35 +96,75 @@ class LibreYOLO:
         exist_ok: bool = False,
         verbose: bool = True,
     ) -> dict[str, Any]:
-        """Train a semantic model, which then holds its best weights. None is the default for the model and data."""
-        self._require_semantic("train")
-        asked = Asked(epochs, time, batch, imgsz, lr0, seed, patience, freeze, ce, dice, class_weights, flip)
-        start = Start(
-            self.card.name if self.card else self.name, self._checkpoint, self.card, self.device, self.precision
-        )
-        outcome = train(start, data, asked, Place(project, name, exist_ok, resume), workers, verbose)
+        """Train a semantic model, which then holds its best weights. None is the default for the model and data.
+
+        Args:
+            data: The dataset's YAML file, or "shapes". A resumed run remembers its own.
+            epochs: Passes over the data: 30, unless `time` is given.
+            time: A budget in hours, validation included.
+            batch: Crops in a step, per process.
+            imgsz: The short side that images are fitted to, in training and afterwards.
+            lr0: The peak learning rate of the new layers.
+            seed: With `epochs`, a CPU run repeats exactly.
+            patience: Stop after this many validations with no better score; 0 never does.
+            freeze: How many of the encoder's first stages to keep fixed, along with the stem.
+            ce: The weight of cross-entropy.
+            dice: The weight of Dice.
+            class_weights: A loss weight for each class.
+            flip: Mirror crops at random.
+            workers: Threads that prepare batches.
+            resume: Go on with the run whose last checkpoint this model is, or with this model's latest run.
+            project: The folder of all runs.
+            name: This run's folder in `project`. A number is added if it exists.
+            exist_ok: Use that folder even if it exists, as long as it holds no weights.
+            verbose: Show progress and notes on stderr.
+
+        Returns:
+            The best validation's scores, with `best_checkpoint`, `last_checkpoint` and `save_dir`.
+        """
+        self._require_support("train", "trains")
+        overrides = overrides_among(locals(), self._checkpoint.family.patch_size)
+        known_as = self.card.name if self.card else self.name
+        initial = InitialModel(known_as, self._checkpoint, self.card, self.device, self.precision)
+        location = RunLocation(project, name, exist_ok)
+        outcome = train(TrainRequest(initial, data, overrides, location, resume, workers, verbose))
         self.name, self.card = outcome["best_checkpoint"], None
-        self._hold(read_checkpoint(Path(self.name)).in_memory())
+        self._hold(read_checkpoint(Path(self.name)))
         return outcome
 
     def export(self, format: str = "onnx", *, imgsz: int | None = None, path: PathLike | None = None) -> Path:
-        """Write a semantic model as one ONNX file, by default in a new folder under `runs/`."""
-        self._require_semantic("export")
+        """Write a semantic model as one ONNX file in fp32, and return its path.
+
+        Args:
+            format: "onnx".
+            imgsz: The graph's input side. By default, the model's.
+            path: The file. By default, one in a new folder under `runs/`.
+        """
+        self._require_support("export", "exports")
+        self._require_trained()
         if str(format).lower() != "onnx":
             raise UsageError(f"format={format!r}: only 'onnx' is supported.")
-        size = Options.checked(self._checkpoint, imgsz).imgsz
-        stem = re.sub(r"-(panoptic|sem)(?![a-z0-9])", "-semantic", Path(self.name).stem or "model", flags=re.I)
-        target = self._target(path) if path else new_run("runs", "export", False) / f"{stem}.onnx"
+        if self._asked_precision not in ("auto", "fp32"):
+            raise UsageError(f"precision={self.precision!r}: an export is always fp32. Open the model without it.")
+        side = settle_imgsz(self._checkpoint, imgsz)
+        if not path:
+            stem = with_task_suffix(Path(self.name).stem or "model", self._task)
+            return export_to_run(self._checkpoint, side, f"{stem}.onnx")
+        target = self._target(path)
         if target.suffix.lower() in (".pt", ".bin", ".safetensors"):
             raise UsageError(f"path={str(target)!r} is a checkpoint's name. End it in .onnx.")
-        export_onnx(self._checkpoint, size, target)
-        return target
+        return export_to_path(self._checkpoint, side, target)
 
     def save(self, path: PathLike) -> Path:
-        """Write one self-describing safetensors file."""
+        """Write one self-describing safetensors file, and return its path.
+
+        Args:
+            path: The file. It may replace this model's own file or an earlier save, but not a training run's weights.
+        """
         self._require_weights("save")
+        self._require_trained()
         target = self._target(path)
-        self._checkpoint.save(target)
+        write_named_file(target, self._checkpoint.encode(), self._may_save_over)
         return target
 
     def __repr__(self) -> str:
@@ -221,46 +173,52 @@ class LibreYOLO:
         )
 
     def _hold(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint = checkpoint
-        self._runtime = make_runtime(checkpoint, self.device, self.precision) if checkpoint.labels else None
-        if isinstance(self._runtime, CudaRuntime):
-            self._runtime.compiles = self._compile
+        self._checkpoint, self._task, self._labels = checkpoint, TASKS[checkpoint.task], checkpoint.labels
+        if checkpoint.is_trained:
+            self._runtime = open_runtime(checkpoint, self.device, self.precision, self._compile)
+        elif self._compile:
+            raise UsageError("compile=True is for prediction. Train the model first.")
 
-    def _cluster(self, address: bool | str, pipeline: Pipeline) -> Cluster:
+    def _segmenter(self, options: Options) -> Segmenter:
+        self._require_trained()
+        return make_pipeline(self._checkpoint, self._runtime, options)
+
+    def _remote_segmenter(self, options: Options) -> RemoteSegmenter:
         if self._compile:
             raise UsageError("compile=True does not apply to ray=. Leave one of them out.")
-        return Cluster(address, self._checkpoint, pipeline.options, *self._asked)
+        open_on = partial(open_pipeline, self._checkpoint, self._task, options, self._asked_precision)
+        return RemoteSegmenter(open_on, can_use_gpu=str(self._asked_device) != "cpu" and not self._checkpoint.graph)
+
+    def _identity(self) -> str:
+        return f"{self._checkpoint.description()} {self._checkpoint.stamp} {self.precision}"
 
     def _target(self, path: PathLike) -> Path:
         target = Path(path).expanduser()
         if target.is_dir():
             raise UsageError(f"{target} is a folder. Pass a file's name.")
-        if task_in_name(target.name) not in (None, self.task):
+        if task_in_name(target.name) not in (None, self._task):
             raise UsageError(f"The name {target.name} says another task than this model's, {self.task}.")
         return target
 
-    def _require_semantic(self, action: str) -> None:
-        if self.task != "semantic":
+    def _may_save_over(self, path: Path) -> bool:
+        is_own_file = path.absolute() == Path(self.name).expanduser().absolute()
+        return not is_run_weights(path) and (is_own_file or is_our_file(path, "safetensors"))
+
+    def _require_support(self, action: str, ability: str) -> None:
+        if not getattr(self._task, ability):
+            able = names_of_tasks(lambda task: getattr(task, ability))
             raise UnsupportedError(
-                f"A panoptic model cannot {action}; it can predict, val and save. To {action} its class map, open it "
-                "with task='semantic', or use a -semantic model."
+                f"A {self.task} model cannot {action}; it can predict, val and save. To {action} its class map, open "
+                f"it with task='{able}', or use a -{able} model."
             )
         self._require_weights(action)
-
-    def _pipeline(self, *options: Any) -> Pipeline:
-        if not self._runtime:
-            raise self._untrained()
-        return Pipeline(self._checkpoint, self._runtime, Options.checked(self._checkpoint, *options))
 
     def _require_weights(self, action: str) -> None:
         if self._checkpoint.graph:
             raise UnsupportedError(f"Cannot {action} an ONNX file. Open the checkpoint that it was exported from.")
-        if not self._runtime and action != "train":
-            raise self._untrained()
 
-    def _untrained(self) -> ModelError:
-        return ModelError(f"{self.name} has no trained head. Train it first: libreseg train model={self.name} data=...")
-
-
-def _skip(error: DataError) -> None:
-    note(f"Skipped: {error}")
+    def _require_trained(self) -> None:
+        if not self._checkpoint.is_trained:
+            raise ModelError(
+                f"{self.name} has no trained head. Train it first: libreseg train model={self.name} data=..."
+            )

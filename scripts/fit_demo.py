@@ -7,19 +7,20 @@ It sees no scene of the `shapes` dataset, whose seeds are below `FIRST_SEED`.
 
 import argparse
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import torch
 from PIL import Image
 from tqdm import trange
 
 from libreseg.data import shapes
+from libreseg.families.eomt import EOMT
+from libreseg.families.eomt.network import PATCH, Eomt, EomtConfig
+from libreseg.families.losses import LossWeights, set_loss, soft_targets
 from libreseg.hub.checkpoint import Checkpoint
-from libreseg.networks.eomt import PATCH, Eomt, EomtConfig
-from libreseg.training.loop import rate_share
-from libreseg.training.losses import set_loss, shares
+from libreseg.training.schedule import rate_share
 
 SIDE = 192
 FIRST_SEED = 1000
@@ -55,13 +56,12 @@ def main() -> None:
     for table in (network.queries, network.positions):
         torch.nn.init.normal_(table, std=0.5)
     optimizer = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.98), weight_decay=0.02, fused=True)
-    weights = torch.ones(CONFIG.classes, device=device)
+    weights = LossWeights(cross_entropy=1, dice=1, classes=torch.ones(CONFIG.classes, device=device))
     for step in (progress := trange(arguments.steps, mininterval=10)):
         chosen = torch.randint(len(pixels), (64,), device=device)
         images, segments = (part[chosen].flip(2) if step % 2 else part[chosen] for part in (pixels, ids))
-        loss = set_loss(
-            *network(images), shares(segments, MOST_SEGMENTS, network.stride), classes[chosen], 1, 1, weights
-        )
+        truth = soft_targets(segments, MOST_SEGMENTS, network.stride)
+        loss = set_loss(*network(images), truth, classes[chosen], weights)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimizer.param_groups[0]["lr"] = 2e-3 * rate_share(step / arguments.steps)
@@ -70,8 +70,8 @@ def main() -> None:
         progress.set_postfix(loss=loss.item(), refresh=False)
 
     halved = {key: tensor.half() for key, tensor in network.state_dict().items()}
-    checkpoint = Checkpoint("eomt", asdict(CONFIG), SIDE, "panoptic", "pad", shapes.LABELS, halved)
-    checkpoint.save(arguments.out / "demo-panoptic.safetensors")
+    checkpoint = Checkpoint(EOMT, msgspec.structs.asdict(CONFIG), SIDE, "panoptic", "pad", shapes.LABELS, halved)
+    (arguments.out / "demo-panoptic.safetensors").write_bytes(checkpoint.encode())
     shapes.scene(SAMPLE_SEED, (640, 480))[0].save(arguments.out / "shapes.jpg", quality=90)
 
 

@@ -1,19 +1,32 @@
+import shutil
 import subprocess
 import sys
 
+import huggingface_hub.constants
 import pytest
 import torch
-from support import SHARED, scene
+from support import QUICK, SHARED, scene
 
 from libreseg import LibreYOLO
 from libreseg.data import shapes
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    """Nothing is written in the user's cache, apart from the downloads of the network tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", huggingface_hub.constants.HF_HOME)
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+        yield
+
+
 @pytest.fixture(autouse=True)
-def scratch(tmp_path, tmp_path_factory, monkeypatch):
-    """Each test runs in an empty folder, and writes nothing in the user's cache."""
+def scratch(tmp_path, monkeypatch, request):
+    """Each test runs in an empty folder, and only one marked `network` can reach the Hub."""
+    if not request.node.get_closest_marker("network"):
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     torch.manual_seed(0)
 
 
@@ -27,11 +40,24 @@ def demo_semantic():
     return LibreYOLO("demo-panoptic", "semantic", "cpu", "fp32")
 
 
+@pytest.fixture(scope="session")
+def trained_run(tmp_path_factory):
+    """The outcome of a short U-Net run on `shapes`. Copy its folder before changing anything."""
+    model = LibreYOLO("LibreUNetn-semantic", device="cpu", precision="fp32")
+    return model.train("shapes", project=tmp_path_factory.mktemp("trained"), **QUICK)
+
+
+@pytest.fixture(scope="session")
+def exported(demo_semantic, tmp_path_factory):
+    """The demo model as an ONNX file with a side of 128."""
+    pytest.importorskip("onnxscript")
+    return demo_semantic.export(imgsz=128, path=tmp_path_factory.mktemp("exported") / "a.onnx")
+
+
 @pytest.fixture
 def dataset(tmp_path):
     """A copy of `shapes` that a test may damage."""
-    shapes.write(tmp_path / "set")
-    return tmp_path / "set"
+    return shutil.copytree(shapes.dataset().parent, tmp_path / "set")
 
 
 @pytest.fixture

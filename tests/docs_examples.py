@@ -8,9 +8,8 @@ from pathlib import Path
 from libreseg_cli.main import run
 from support import saved, scene, write_clip
 
-from libreseg import LibreYOLO
+from libreseg import LibreYOLO, model
 from libreseg.data import shapes
-from libreseg.training.settings import Asked
 
 
 def run_page(page, monkeypatch):
@@ -23,8 +22,8 @@ def run_page(page, monkeypatch):
     for name in ("LibreEoMTs-panoptic.pt", "LibreEoMTl-semantic.pt", "LibreEoMTs-semantic"):  # a local file wins
         task = "panoptic" if "panoptic" in name else "semantic"
         LibreYOLO("demo-panoptic", task, names=["sky", "road", "person", "car", "dog"]).save(name)
-    given = Asked.given
-    monkeypatch.setattr(Asked, "given", lambda asked: given(asked) | {"epochs": 1})
+    overrides_among = model.overrides_among
+    monkeypatch.setattr(model, "overrides_among", lambda *arguments: overrides_among(*arguments) | {"epochs": 1})
 
     count, variables = 0, {}
     for language, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):

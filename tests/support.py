@@ -1,5 +1,6 @@
 """Helpers that tests share."""
 
+import dataclasses
 import http.server
 import json
 import os
@@ -20,6 +21,9 @@ ROOT = Path(__file__).parents[1]
 SHARED = Path(os.environ.get("LIBRESEG_SHARED", ROOT.parent / "shared"))
 STAND_IN = SHARED / "checkpoints" / "eomt-s-coco64"
 
+QUICK = {"epochs": 3, "imgsz": 64, "batch": 21, "verbose": False}
+"""A short training run. The 64 images of `shapes` leave a last batch of one."""
+
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the reference data; set LIBRESEG_SHARED")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="measures or limits memory as Linux does")
@@ -37,6 +41,42 @@ def saved(path, picture, **options):
 
 def same(one, other):
     return torch.equal(one.map.data, other.map.data) and one.summary() == other.summary()
+
+
+def all_same(results, others):
+    """Neither may have a result more than the other, nor none at all."""
+    pairs = list(zip(results, others, strict=True))
+    return bool(pairs) and all(same(one, other) for one, other in pairs)
+
+
+def files_in(folder):
+    """The content of each file that a user sees, by relative path."""
+    files = (path for path in sorted(Path(folder).rglob("[!.]*")) if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def resaved(model, path, **changes):
+    """A model's checkpoint with some fields changed, as a file."""
+    Path(path).write_bytes(dataclasses.replace(model._checkpoint, **changes).encode())
+    return path
+
+
+def spy_on_passes(model, monkeypatch):
+    """The list that gets each pass's count of windows."""
+    sizes, call = [], type(model._runtime).__call__
+
+    def spy(runtime, windows, least_score):
+        sizes.append(len(windows))
+        return call(runtime, windows, least_score)
+
+    monkeypatch.setattr(type(model._runtime), "__call__", spy)
+    return sizes
+
+
+PEAK_MB = """
+def peak_mb():
+    return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) // 1024
+"""
 
 
 def python(code, *arguments, env=None, check=True):
@@ -97,9 +137,9 @@ def serving(answer):
             server.shutdown()
 
 
-def write_clip(path, frames, rate=25):
+def write_clip(path, frames, rate=25, format=None):
     av = pytest.importorskip("av")
-    with av.open(str(path), "w") as container:
+    with av.open(str(path), "w", format) as container:
         stream = container.add_stream("libx264", rate, {"crf": "10"})
         stream.width, stream.height, stream.pix_fmt = *frames[0].size, "yuv444p"
         for frame in frames:

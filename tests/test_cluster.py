@@ -11,6 +11,7 @@ from support import ROOT, scene, serving
 from libreseg import DataError, UsageError, cluster
 
 ray = pytest.importorskip("ray")
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -46,16 +47,16 @@ def test_val_equals_a_single_process(address, model, request):
 
 
 def test_nothing_is_lost_or_counted_twice_when_a_worker_is_killed(address, demo, tmp_path, monkeypatch):
-    tallies, marker = cluster.tallies, tmp_path / "killed"
+    score_chunk, marker = cluster._score_chunk, tmp_path / "killed"
 
-    def fatal(judge, folder, pipeline, chunk):
-        for index, tally in zip(chunk, tallies(judge, folder, pipeline, chunk), strict=True):
-            if index == 35 and not marker.exists():
-                marker.touch()
-                os.kill(os.getpid(), signal.SIGKILL)
-            yield tally
+    def fatal(validation, encode, segmenter, indices):
+        scores = score_chunk(validation, encode, segmenter, indices)
+        if 35 in indices and not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return scores
 
-    monkeypatch.setattr(cluster, "tallies", fatal)
+    monkeypatch.setattr(cluster, "_score_chunk", fatal)
     found, expected = (demo.val("shapes", split="train", save_json=True, ray=where) for where in (address, False))
     assert marker.exists() and len(list(Path("runs/val/panoptic").glob("[!.]*"))) == 64
     for name, row in expected["per_class"].items():
@@ -81,10 +82,10 @@ def test_arrays_cannot_be_shared(demo):
         demo([scene()], ray=True)
 
 
-def test_a_gpu_each_where_there_are_any(demo):
-    plan = cluster.Cluster(True, demo._checkpoint, None, "auto", "auto")
-    assert plan._pool([{"CPU": 8, "GPU": 2}, {"CPU": 4}]) == (2, {"num_gpus": 1, "num_cpus": 1})
-    assert plan._pool([{"CPU": 16}, {"CPU": 4}, {}]) == (5, {"num_cpus": 4})
+def test_a_gpu_each_where_there_are_any():
+    assert cluster.plan_actors([{"CPU": 8, "GPU": 2}, {"CPU": 4}], True) == (2, {"num_gpus": 1, "num_cpus": 1})
+    assert cluster.plan_actors([{"CPU": 8, "GPU": 2}, {"CPU": 4}], False) == (3, {"num_cpus": 4})
+    assert cluster.plan_actors([{"CPU": 16}, {"CPU": 4}, {}], True) == (5, {"num_cpus": 4})
 
 
 def test_the_docs_examples(address, monkeypatch):

@@ -5,7 +5,8 @@ from docs_examples import run_page
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-ELSEWHERE = ("cluster.md", "architecture.md", "speed.md")  # the first runs with the cluster's tests; the rest have none
+ELSEWHERE = ("cluster.md", "architecture.md", "speed.md", "platforms.md")
+"""The first runs with the cluster's tests; the rest have no examples."""
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if page.name not in ELSEWHERE], ids=lambda page: page.name)

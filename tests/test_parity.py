@@ -9,8 +9,8 @@ from PIL import Image
 from support import SHARED, STAND_IN, needs_shared
 
 from libreseg import LibreYOLO, score
-from libreseg.data.coco import read_ids
-from libreseg.hub.checkpoint import read_checkpoint
+from libreseg.formats.coco import read_ids
+from libreseg.hub.reading import read_checkpoint
 
 pytestmark = needs_shared
 DATA, EXPECTED = SHARED / "data" / "coco64", SHARED / "expected" / "coco64"
@@ -49,6 +49,7 @@ def test_each_layout_predicts_with_official_ids(layouts, name, tmp_path):
     assert (found == categories(read_ids(EXPECTED / "panoptic" / expected["file_name"]), expected)).mean() >= 0.9995
 
 
+@pytest.mark.slow
 def test_panoptic_maps_and_pq(precision, tmp_path):
     metrics = LibreYOLO(STAND_IN, "panoptic", precision=precision).val(DATA / "data.yaml", save_json=True)
     assert metrics["metrics/PQ"] == pytest.approx(0.835998, abs=0.0005 if precision == "fp32" else 0.003)
@@ -65,10 +66,10 @@ def test_panoptic_maps_and_pq(precision, tmp_path):
     assert len(agreed) == 64 and np.concatenate(agreed).mean() >= 0.998
 
 
+@pytest.mark.slow
 def test_semantic_maps(precision, layouts):
-    for result, photo in zip(
-        LibreYOLO(layouts / "LibreEoMTs-sem.pt", precision=precision)(PHOTOS[:12]), PHOTOS, strict=False
-    ):
+    results = LibreYOLO(layouts / "LibreEoMTs-sem.pt", precision=precision)(PHOTOS[:12])
+    for result, photo in zip(results, PHOTOS[:12], strict=True):
         expected = np.asarray(Image.open(EXPECTED / "semantic" / f"{photo.stem}.png"))
         assert (result.numpy().semantic_mask.data == expected).mean() >= (0.999 if precision == "fp32" else 0.995)
 

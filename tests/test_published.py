@@ -6,6 +6,8 @@ import pytest
 
 from libreseg import SAMPLE_IMAGE, LibreYOLO, ModelError
 
+pytestmark = pytest.mark.network
+
 
 def published(name):
     try:

@@ -2,37 +2,26 @@
 
 import difflib
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from libreseg.data import shapes
-from libreseg.errors import DataError, UsageError, some
-from libreseg.files import PathLike, read_yaml
+from libreseg.errors import DataError, UsageError, preview
+from libreseg.files import PathLike
+from libreseg.formats.text import parse_int, read_yaml
 from libreseg.labels import ordered_names
 from libreseg.sources.paths import candidates, images_in, listed_in
 
+T = TypeVar("T")
+
 SPLITS = ("train", "val", "test")
 _KEYS = (
-    *SPLITS,
     *("path", "names", "nc", "annotations", "panoptic_dir", "things"),
     *("masks_dir", "ignore_index", "label_mapping", "reduce_zero_label"),
 )
 _SYNONYMS = {"valid": "val", "validation": "val", "reduce_labels": "reduce_zero_label"}
 _NOTHING = ("", "~", "null", "Null", "NULL", "None")
-_FLAGS = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
-
-
-def flag(value: Any) -> bool:
-    """A truth value as YAML and JSON files spell it. Raises ValueError."""
-    word = str(value or 0).strip().lower().removesuffix(".0")
-    if word not in _FLAGS:
-        raise ValueError(f"{value!r} is neither true nor false")
-    return _FLAGS[word]
-
-
-def whole(value: Any) -> int:
-    """An integer, also when it is spelled 7.0 or "7". Raises ValueError."""
-    return value if type(value) is int else int(str(value).strip().removesuffix(".0"))
 
 
 class DatasetConfig:
@@ -50,8 +39,10 @@ class DatasetConfig:
         self._fields = self._checked(read_yaml(self.file))
         self.root = self.file.parent
         if typed := self.get("path"):
-            inside = [self.root] if Path(str(typed)).parts == (self.root.name,) else []  # the file lies in that folder
-            self.root = self._existing("path", self._candidates("path", typed) + inside)
+            tried = self._candidates("path", typed)
+            if Path(typed).parts == (self.root.name,):  # the file itself lies in the folder that it names
+                tried.append(self.root)
+            self.root = self._existing("path", tried)
 
     def get(self, key: str, split: str | None = None) -> Any:
         """A key's value, or None. With `split`, a mapping gives that split's."""
@@ -63,6 +54,17 @@ class DatasetConfig:
             return by_split[_key(split)]
         return value
 
+    def has(self, key: str, split: str) -> bool:
+        value = self._fields.get(key)
+        return _key(split) in map(_key, value) if isinstance(value, dict) else bool(value)
+
+    def parsed(self, key: str, parse: Callable[[Any], T]) -> T | None:
+        """A key's value through `parse`, which raises ValueError; None if it is not given."""
+        try:
+            return parse(self.get(key)) if self.get(key) else None
+        except ValueError as error:
+            raise self.fault(key, error) from error
+
     def fault(self, key: str, cause: object) -> DataError:
         return DataError(f"{self.file}, key '{key}': {str(cause).rstrip('.')}.")
 
@@ -71,7 +73,7 @@ class DatasetConfig:
             return None
         try:
             names = ordered_names(self.get("names"))
-            if whole(self.get("nc") or len(names)) != len(names):
+            if parse_int(self.get("nc") or len(names)) != len(names):
                 raise ValueError(f"it has {len(names)} names, but nc is {self.get('nc')}")
         except ValueError as error:
             raise self.fault("names", error) from error
@@ -91,8 +93,13 @@ class DatasetConfig:
         return [self.locate(split, typed) for typed in (value if isinstance(value, list) else [value])]
 
     def images(self, place: Path) -> list[Path]:
-        found = images_in(place) if place.is_dir() else map(Path, listed_in(place, (place.parent, self.root)))
-        return list(found)
+        """The images in one of `places`."""
+        if place.is_dir():
+            return list(images_in(place))
+        listed = [Path(entry) for entry in listed_in(place, (place.parent, self.root))]
+        if missing := [str(path) for path in listed if not path.exists()]:
+            raise DataError(f"{place} lists {preview(missing)}, which does not exist. Correct or remove the line.")
+        return listed
 
     def _candidates(self, key: str, typed: Any) -> list[Path]:
         if not isinstance(typed, str):
@@ -104,15 +111,16 @@ class DatasetConfig:
         for path in tried:
             if os.path.exists(path):
                 return Path(os.path.abspath(path))
-        raise self.fault(key, f"nothing is there. Tried {some(map(str, tried))}")
+        raise self.fault(key, f"nothing is there. Tried {preview(map(str, tried))}")
 
     def _checked(self, fields: Any) -> dict[str, Any]:
         """Other tools' keys pass, but not a near miss of ours, which would silently change the score."""
         if not isinstance(fields, dict):
             raise DataError(f"{self.file} is not a dataset YAML: it needs keys such as val and names.")
         fields = {_key(key): value for key, value in fields.items() if value not in _NOTHING}
-        for key in fields.keys() - set(_KEYS):
-            if near := difflib.get_close_matches(key, [k for k in _KEYS[3:] if k not in fields], n=1, cutoff=0.8):
+        unused = [key for key in _KEYS if key not in fields]
+        for key in fields.keys() - {*SPLITS, *_KEYS}:
+            if near := difflib.get_close_matches(key, unused, n=1, cutoff=0.8):
                 raise self.fault(key, f"this key is unknown. Rename it to {near[0]!r}, or remove it")
         return fields
 

@@ -11,108 +11,132 @@ import numpy as np
 from PIL import Image
 
 from libreseg.arrays import areas
-from libreseg.data.coco import Annotation, PanopticFile, read_ids
+from libreseg.data.base import Dataset, LabelFacts
 from libreseg.data.config import DatasetConfig
-from libreseg.errors import DataError, UsageError, some, suggestion
+from libreseg.errors import DataError, UsageError, preview, suggestion
 from libreseg.files import PathLike
-from libreseg.labels import Labels, folded
-from libreseg.sources.images import read_image, upright_size
+from libreseg.formats.coco import Annotation, PanopticFile, read_ids
+from libreseg.formats.images import read_image, upright_hw
+from libreseg.labels import Labels, find_classes
 
 
-class PanopticDataset:
+class PanopticDataset(Dataset):
     """Item i is the upright RGB image, its segment ids, and its segments, whose `category_id` indexes `names`."""
 
     unit = "segments"
 
     def __init__(self, data: PathLike, split: str = "val") -> None:
-        self.config = config = DatasetConfig(data)
-        self._places = config.places(split)
-        if not config.get("annotations"):
-            raise config.fault("annotations", "a panoptic dataset needs it, naming the COCO panoptic JSON")
-        folder = config.get("panoptic_dir", split)
-        self.file = PanopticFile(
-            config.locate("annotations", config.get("annotations", split)),
-            config.locate("panoptic_dir", folder) if folder else None,
-        )
+        super().__init__(data, split)
+        self._places = self.config.places(split)
+        self.file = self._open_file()
         self.annotations = list(self.file.annotations.values())
         if self._places[0].is_file():  # a list file may choose among the annotated images
-            self.annotations = [entry for entry in self.annotations if self._matches(entry)]
+            self.annotations = [annotation for annotation in self.annotations if self._images_named_like(annotation)]
         if not self.annotations or not self.file.labels:
             raise DataError(f"{self.file.path} has no categories, or no annotations of the split's images.")
-        self.labels, self.index_of = self._classes()
-        """The classes, and the index among them of each of the JSON's category ids."""
-        self.images = [self._image_of(entry) for entry in self.annotations]
+        names = self.config.names() or self.file.labels.names
+        self.class_of_category = self._match_categories(names)
+        """The index in `names` of each of the JSON's category ids."""
+        self.labels = self._with_things(Labels(names))
+        self.images = [self._image_of(annotation) for annotation in self.annotations]
 
-    @property
-    def names(self) -> dict[int, str]:
-        return dict(enumerate(self.labels.names))
-
-    def __len__(self) -> int:
-        return len(self.images)
+    @classmethod
+    def labelled_splits(cls, config: DatasetConfig) -> list[str]:
+        return [split for split in config.splits() if config.has("annotations", split)]
 
     def __getitem__(self, index: int) -> tuple[Image.Image, np.ndarray, list[dict[str, Any]]]:
-        return read_image(self.images[index], str(self.images[index])), *self.truth(index)
+        return read_image(self.images[index]), *self.truth(index)
 
     def truth(self, index: int) -> tuple[np.ndarray, list[dict[str, Any]]]:
-        entry = self.annotations[index]
-        return read_ids(entry.png), [s | {"category_id": self.index_of[s["category_id"]]} for s in entry.segments]
+        annotation = self.annotations[index]
+        segments = [
+            segment | {"category_id": self.class_of_category[segment["category_id"]]} for segment in annotation.segments
+        ]
+        return read_ids(annotation.png), segments
 
-    def inspect(self, index: int) -> tuple[tuple[int, int], Counter[int]]:
-        """The labels' height and width, and each class's segments. Raises on any fault short of damaged pixels."""
-        (ids, segments), entry, size = self.truth(index), self.annotations[index], upright_size(self.images[index])
-        if ids.shape != size:
-            turned = " once turned upright" if ids.shape == size[::-1] else ""
+    def inspect(self, index: int) -> LabelFacts:
+        annotation, image = self.annotations[index], self.images[index]
+        ids, segments = self.truth(index)
+        height, width = upright_hw(image)
+        if ids.shape != (height, width):
+            turned = " once turned upright" if ids.shape == (width, height) else ""
             raise DataError(
-                f"{entry}: the PNG is {ids.shape[1]}x{ids.shape[0]} but {self.images[index]} is "
-                f"{size[1]}x{size[0]}{turned}."
+                f"{annotation}: the PNG is {ids.shape[1]}x{ids.shape[0]} but {image} is {width}x{height}{turned}."
             )
         present = areas(ids).keys()
         if unlisted := sorted(present - {0, *(segment["id"] for segment in segments)}):
             raise DataError(
-                f"{entry}: the PNG has segment {some(unlisted)}, which {self.file.path.name} does not list."
+                f"{annotation}: the PNG has segment {preview(unlisted)}, which {self.file.path.name} does not list."
             )
-        return size, Counter(segment["category_id"] for segment in segments if segment["id"] in present)
+        counts = Counter(segment["category_id"] for segment in segments if segment["id"] in present)
+        return LabelFacts((height, width), counts)
 
-    def _classes(self) -> tuple[Labels, dict[int, int]]:
-        own = self.file.labels
-        names = self.config.names() or own.names
-        position = {folded(name): index for index, name in enumerate(names)}
-        if missing := [name for name in own.names if folded(name) not in position]:
-            hint = suggestion(missing[0], names)
-            raise self.config.fault(
-                "names", f"it lacks {some(missing)}, of the categories of {self.file.path.name}.{hint}"
-            )
-        indices = list(range(len(own))) if names == own.names else [position[folded(name)] for name in own.names]
-        labels = Labels(names, tuple(sorted(indices[index] for index in own.things or ())))
-        if (things := self.config.get("things")) is not None:
-            try:
-                labels = replace(labels, things=labels.indices(things, "things"))
-            except UsageError as error:
-                raise DataError(f"{self.config.file}, key {error}") from error
-        return labels, dict(zip(own.ids or (), indices, strict=True))
+    def label_files(self) -> list[Path]:
+        return [self.file.path, *(annotation.png for annotation in self.annotations)]
+
+    @property
+    def things_are_unmarked(self) -> bool:
+        """As in CVAT's and Datumaro's exports."""
+        return not self.labels.things and self.config.get("things") is None
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self.file.unannotated:
+            notes.append(f"{self.file.unannotated} images have no annotation entry and are left out.")
+        if self.things_are_unmarked:
+            notes.append("no category is a thing, as in CVAT and Datumaro exports. Add `things: [...]` to the YAML.")
+        return notes
+
+    def _open_file(self) -> PanopticFile:
+        config = self.config
+        if not config.get("annotations"):
+            raise config.fault("annotations", "a panoptic dataset needs it, naming the COCO panoptic JSON")
+        json_file = config.locate("annotations", config.get("annotations", self.split))
+        png_folder = config.get("panoptic_dir", self.split)
+        return PanopticFile(json_file, config.locate("panoptic_dir", png_folder) if png_folder else None)
+
+    def _match_categories(self, names: tuple[str, ...]) -> dict[int, int]:
+        categories = self.file.labels
+        matches = find_classes(categories.names, names)
+        if missing := [name for name, match in zip(categories.names, matches, strict=True) if match is None]:
+            cause = f"it lacks {preview(missing)}, of the categories of {self.file.path.name}."
+            raise self.config.fault("names", cause + suggestion(missing[0], names))
+        return {categories.category_id(index): match for index, match in enumerate(matches) if match is not None}
+
+    def _with_things(self, labels: Labels) -> Labels:
+        if (typed := self.config.get("things")) is None:
+            ids = map(self.file.labels.category_id, self.file.labels.things or ())
+            return replace(labels, things=tuple(sorted(self.class_of_category[id] for id in ids)))
+        try:
+            return replace(labels, things=labels.indices(typed, "things"))
+        except UsageError as error:
+            raise DataError(f"{self.config.file}, key {error}") from error
 
     @cached_property
-    def _by_stem(self) -> dict[str, list[Path]]:
-        found: dict[str, list[Path]] = {}
+    def _images_by_stem(self) -> dict[str, list[Path]]:
+        by_stem: dict[str, list[Path]] = {}
         for place in self._places:
             for path in self.config.images(place):
-                found.setdefault(path.stem.casefold(), []).append(path)
-        return found
+                by_stem.setdefault(path.stem.casefold(), []).append(path)
+        return by_stem
 
-    def _matches(self, entry: Annotation) -> list[Path]:
+    def _images_named_like(self, annotation: Annotation) -> list[Path]:
         """By stem anywhere in the split: Cityscapes' `file_name` lacks the city folder and has an extra _gtFine."""
-        name = PurePosixPath(entry.file_name)
+        name = PurePosixPath(annotation.file_name)
         stem = name.stem.casefold()
-        found = self._by_stem.get(stem) or self._by_stem.get(stem.replace("_gtfine", ""), [])
-        return [path for path in found if path.parts[-len(name.parts) :] == name.parts] or found
+        same_stem = self._images_by_stem.get(stem) or self._images_by_stem.get(stem.replace("_gtfine", ""), [])
+        return [path for path in same_stem if path.parts[-len(name.parts) :] == name.parts] or same_stem
 
-    def _image_of(self, entry: Annotation) -> Path:
-        if not entry.file_name:
+    def _image_of(self, annotation: Annotation) -> Path:
+        if not annotation.file_name:
             raise DataError(
-                f"{self.file.path}: image {entry.image_id!r} has an annotation but no file_name in `images`."
+                f"{self.file.path}: image {annotation.image_id!r} has an annotation but no file_name in `images`."
             )
-        if os.path.isfile(direct := self._places[0] / entry.file_name):
+        direct = self._places[0] / annotation.file_name
+        if os.path.isfile(direct):
             return direct
-        if len(found := self._matches(entry)) > 1:
-            raise DataError(f"{self.file.path}: the image {entry.file_name} could be any of {some(map(str, found))}.")
-        return found[0] if found else direct
+        candidates = self._images_named_like(annotation)
+        if len(candidates) > 1:
+            shown = preview(map(str, candidates))
+            raise DataError(f"{self.file.path}: the image {annotation.file_name} could be any of {shown}.")
+        return candidates[0] if candidates else direct

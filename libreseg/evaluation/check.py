@@ -4,69 +4,70 @@ from collections import Counter
 from functools import partial
 from typing import Any
 
-from libreseg.data import PanopticDataset, SemanticDataset
+from libreseg.data.base import Dataset, LabelFacts
 from libreseg.data.config import DatasetConfig
-from libreseg.errors import DataError, UsageError, some
+from libreseg.errors import DataError, preview
 from libreseg.files import PathLike
+from libreseg.formats.images import read_image
 from libreseg.metrics.common import class_keys
 from libreseg.parallel import THREADS, ordered_map
 from libreseg.progress import bar
-from libreseg.sources.images import read_image
-
-_DATASETS = {"panoptic": PanopticDataset, "semantic": SemanticDataset}
+from libreseg.tasks import TASKS, Task, find_task
 
 
 def check(data: PathLike, *, split: str | None = None, task: str | None = None, verbose: bool = True) -> dict[str, Any]:
-    """Read every image and label. `problems` would stop val or train; `notes` would not."""
+    """Read every image and label of a dataset.
+
+    Args:
+        data: The dataset's YAML file, or "shapes".
+        split: The one split to read. By default, all that have labels.
+        task: Which labels to read. By default, panoptic ones if the YAML has `annotations`.
+        verbose: Show progress on stderr.
+
+    Returns:
+        A dict of `task`, `splits` with their class counts, `problems`, which would stop val or train, and `notes`.
+    """
     config = DatasetConfig(data)
-    task = task or ("panoptic" if config.get("annotations") else "semantic")
-    if task not in _DATASETS:
-        raise UsageError(f"task={task!r}: pass 'panoptic' or 'semantic'.")
-    report: dict[str, Any] = {"task": task, "splits": {}, "problems": [], "notes": []}
-    annotated = [name for name in config.splits() if task == "semantic" or _has_annotations(config, name)]
-    for name in [split] if split else annotated or ["val"]:
+    chosen = find_task(task) if task else _task_with_labels(config)
+    report: dict[str, Any] = {"task": chosen.name, "splits": {}, "problems": [], "notes": []}
+    for name in [split] if split else chosen.dataset_type.labelled_splits(config) or ["val"]:
         try:
-            dataset: Any = _DATASETS[task](data, name)
+            dataset = chosen.dataset_type(data, name)
         except DataError as error:
-            report["problems"] += [] if str(error) in report["problems"] else [str(error)]
+            if str(error) not in report["problems"]:
+                report["problems"].append(str(error))
             continue
-        amounts, images = Counter[int](), Counter[int]()
-        inspected = ordered_map(partial(_inspect, dataset), range(len(dataset)), 2 * THREADS)
-        for found in bar(f"check {name}", len(dataset), verbose, iterable=inspected, leave=False):
-            if isinstance(found, str):
-                report["problems"].append(found)
-            else:
-                amounts.update(found)
-                images.update(found.keys())
-        keys = class_keys(dataset.labels.names)
-        classes = {key: {"images": images[at], dataset.unit: amounts[at]} for at, key in enumerate(keys)}
-        report["splits"][name] = {"images": len(dataset), "classes": classes}
-        report["notes"] += [f"{name}: {note}" for note in _notes(dataset, classes)]
+        _check_split(dataset, report, verbose)
     return report
 
 
-def _has_annotations(config: DatasetConfig, split: str) -> bool:
-    try:
-        return bool(config.get("annotations", split))
-    except DataError:
-        return False
+def _task_with_labels(config: DatasetConfig) -> Task:
+    *preferred, fallback = TASKS.values()
+    return next((task for task in preferred if task.dataset_type.labelled_splits(config)), fallback)
 
 
-def _inspect(dataset: PanopticDataset | SemanticDataset, index: int) -> Counter[int] | str:
+def _check_split(dataset: Dataset, report: dict[str, Any], verbose: bool) -> None:
+    amounts, image_counts = Counter[int](), Counter[int]()
+    outcomes = ordered_map(partial(_inspect, dataset), range(len(dataset)), 2 * THREADS)
+    for outcome in bar(f"check {dataset.split}", len(dataset), verbose, iterable=outcomes, leave=False):
+        if isinstance(outcome, DataError):
+            report["problems"].append(str(outcome))
+        else:
+            amounts.update(outcome.amounts)
+            image_counts.update(outcome.amounts.keys())
+    classes = {
+        key: {"images": image_counts[index], dataset.unit: amounts[index]}
+        for index, key in enumerate(class_keys(dataset.labels.names))
+    }
+    report["splits"][dataset.split] = {"images": len(dataset), "classes": classes}
+    absent = [name for name, row in classes.items() if not row["images"]]
+    notes = [f"no image has {preview(absent)}."] if absent else []
+    report["notes"] += [f"{dataset.split}: {note}" for note in notes + dataset.notes()]
+
+
+def _inspect(dataset: Dataset, index: int) -> LabelFacts | DataError:
     try:
-        read_image(dataset.images[index], str(dataset.images[index]))
-        return dataset.inspect(index)[1]
+        read_image(dataset.images[index])
+        return dataset.inspect(index)
     except DataError as error:
-        return str(error)
-
-
-def _notes(dataset: PanopticDataset | SemanticDataset, classes: dict[str, Any]) -> list[str]:
-    notes = []
-    if absent := [name for name, row in classes.items() if not row["images"]]:
-        notes.append(f"no image has {some(absent)}.")
-    if isinstance(dataset, PanopticDataset):
-        if dataset.file.unannotated:
-            notes.append(f"{dataset.file.unannotated} images have no annotation entry and are left out.")
-        if not dataset.labels.things and dataset.config.get("things") is None:
-            notes.append("no category is a thing, as in CVAT and Datumaro exports. Add `things: [...]` to the YAML.")
-    return notes
+        return error

@@ -1,23 +1,24 @@
 """The cards and label sets in `models/`."""
 
-import re
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import libreseg_models
+import msgspec
+import yaml
 
-from libreseg.files import read_yaml
+from libreseg.errors import ModelError
 from libreseg.hub.download import cached_weights
 from libreseg.labels import Labels
+
+T = TypeVar("T")
 
 CARDS = Path(libreseg_models.__file__).parent
 ASSETS = Path(__file__).parents[1] / "assets"
 
 
-@dataclass(frozen=True)
-class Card:
+class Card(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     family: str
     task: str
@@ -35,7 +36,7 @@ class Card:
     sample: str | None = None
     """An image in the package that suits the model better than the usual one."""
     note: str | None = None
-    config: dict[str, Any] = field(default_factory=dict)
+    config: dict[str, Any] = msgspec.field(default_factory=dict)
 
     @property
     def cached(self) -> bool:
@@ -46,22 +47,26 @@ class Card:
 @cache
 def cards() -> tuple[Card, ...]:
     """Every model in the catalogue."""
-    found = (Card(path.stem, **_with_numbers(read_yaml(path))) for path in CARDS.glob("*.yaml"))
-    return tuple(sorted(found, key=lambda card: (card.task, not card.score, "sbl".find(card.size), card.name)))
+    return tuple(sorted(map(read_card, CARDS.glob("*.yaml")), key=_listing_order))
 
 
-def find_card(name: str) -> Card | None:
-    """The card of a name in any letter case, with or without `.pt`; `-sem` stands for `-semantic`."""
-    wanted = re.sub(r"-sem\b", "-semantic", name.casefold().removesuffix(".pt"))
-    return next((card for card in cards() if card.name.casefold() == wanted), None)
+def read_card(path: Path) -> Card:
+    return _read(path, Card, name=path.stem)
 
 
 @cache
 def label_set(name: str) -> Labels:
-    return Labels.from_dict(read_yaml(CARDS / "labels" / f"{name}.yaml"))
+    return _read(CARDS / "labels" / f"{name}.yaml", Labels)
 
 
-def _with_numbers(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: item if key == "revision" else _with_numbers(item) for key, item in value.items()}
-    return int(value) if value.isdecimal() else value
+def _listing_order(card: Card) -> tuple[str, bool, int, str]:
+    """By task, with published models first, from small to large."""
+    return card.task, not card.score, "sbl".find(card.size), card.name
+
+
+def _read(path: Path, record_type: type[T], **more: Any) -> T:
+    try:
+        fields = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        return msgspec.convert(fields | more, record_type)
+    except (yaml.YAMLError, msgspec.ValidationError, TypeError) as error:
+        raise ModelError(f"The catalogue's {path.name} is not valid: {error}") from error

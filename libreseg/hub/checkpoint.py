@@ -1,158 +1,145 @@
-"""Reading a model file of any supported layout, and writing ours."""
+"""A model as stored, and our own file format. docs/models.md describes the format."""
 
 import json
-import pickle
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pickle import UnpicklingError
 from typing import Any
 
-import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+import msgspec
+import safetensors.torch
+from safetensors import SafetensorError
 from torch import Tensor
 
-from libreseg.errors import ModelError, require_extra
-from libreseg.files import atomic
-from libreseg.hub.download import CONFIG
-from libreseg.hub.layouts import convert_eomt
+from libreseg.errors import LibresegError, ModelError, UsageError
+from libreseg.families import FAMILIES, Family
+from libreseg.families.network import Network, NetworkState, Weights
+from libreseg.inference.options import Fit, check_imgsz
 from libreseg.labels import Labels, ordered_names
-from libreseg.networks import FAMILIES, Network, assemble
-from libreseg.networks.eomt import PATCH
 
 FORMAT_VERSION = 1
 METADATA_KEY = "libreseg"
-_REMEDY = "`libreseg models` lists models that work."
-TRAINING = "training/"
-"""Begins the keys of what only a resumed run needs."""
+TRAINING_METADATA_KEY = "libreseg_training"
+TRAINING_PREFIX = "training/"
+"""Begins the keys of the tensors that only a resumed run needs."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A model as stored. Fields that a foreign file does not give are empty until `resolve` settles them."""
+    """Fields that a foreign file does not give are empty until `resolve` settles them. It does not map its file."""
 
-    family: str
+    family: Family
     config: dict[str, Any]
     imgsz: int
     task: str = ""
-    fit: str = ""
-    """How an image meets the square input: "pad" fits its long side, "windows" its short side."""
+    fit: Fit | None = None
     labels: Labels = field(default=Labels(()))
-    weights: dict[str, Tensor] = field(default_factory=dict, repr=False)
+    weights: Weights = field(default_factory=dict, repr=False)
     graph: bytes | None = field(default=None, repr=False)
     """An ONNX model, in place of weights."""
     origin: str = "the model"
+    stamp: str = ""
+    """Its file's, when it was read."""
+    is_bare: bool = False
+    """It came as a state dict alone, which has no place for class names."""
+
+    @property
+    def is_trained(self) -> bool:
+        """If not, it is only an architecture from the catalogue."""
+        return bool(self.weights or self.graph)
 
     def network(self) -> Network:
-        try:
-            return assemble(self.family, self.config, self.weights)
-        except (ValueError, KeyError, TypeError) as error:
-            raise ModelError(f"Cannot open {self.origin}: {error}. {_REMEDY}") from error
-
-    def in_memory(self) -> "Checkpoint":
-        """A copy that no longer maps its file, so that the file can be replaced on any system."""
-        return replace(self, weights={key: tensor.clone() for key, tensor in self.weights.items()})
+        with opening(self.origin):
+            return self.family.assemble(NetworkState(self.config, self.weights))
 
     def description(self) -> str:
         """The JSON that makes a saved or exported file self-describing."""
-        fields = {key: getattr(self, key) for key in ("family", "config", "imgsz", "task", "fit")}
-        return json.dumps({"format_version": FORMAT_VERSION, **fields, **asdict(self.labels)})
+        model = {
+            "family": self.family.name,
+            "config": self.config,
+            "imgsz": self.imgsz,
+            "task": self.task,
+            "fit": self.fit,
+        }
+        return json.dumps({"format_version": FORMAT_VERSION, **model, **asdict(self.labels)})
 
-    def save(self, path: Path) -> None:
-        write_tensors(path, self.weights, {METADATA_KEY: self.description()})
+    def encode(self, training_tensors: Mapping[str, Tensor] | None = None, training_state: str | None = None) -> bytes:
+        """As a safetensors file."""
+        tensors = self.weights | {TRAINING_PREFIX + key: tensor for key, tensor in (training_tensors or {}).items()}
+        metadata = {METADATA_KEY: self.description()}
+        if training_state:
+            metadata[TRAINING_METADATA_KEY] = training_state
+        return safetensors.torch.save({key: tensor.cpu().contiguous() for key, tensor in tensors.items()}, metadata)
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
-    with atomic(path) as partial:
-        partial.write_bytes(save({key: tensor.cpu().contiguous() for key, tensor in tensors.items()}, metadata))
+class _Version(msgspec.Struct):
+    format_version: int
 
 
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """A safetensors file's tensors, mapped rather than copied, and its metadata."""
-    with safe_open(path, "pt") as file:
-        return {key: file.get_tensor(key) for key in file.keys()}, file.metadata() or {}  # noqa: SIM118
+class _Description(_Version, forbid_unknown_fields=True):
+    family: str
+    config: dict[str, Any]
+    imgsz: int
+    task: str
+    fit: Fit
+    names: tuple[str, ...]
+    things: tuple[int, ...] | None = None
+    ids: tuple[int, ...] | None = None
 
 
-def read_checkpoint(path: Path) -> Checkpoint:
-    """Open a file by its content, whatever its name. No code in it is run."""
+def from_description(text: str, weights: Weights | None = None, graph: bytes | None = None) -> Checkpoint:
+    """Raises ValueError for a description that is damaged, or at odds with itself."""
     try:
-        with path.open("rb") as file:
-            head = file.read(9)
-        if head[8:] == b"{":
-            checkpoint = _read_safetensors(path)
-        elif head.startswith((b"PK", b"\x80")):
-            checkpoint = _read_torch(path, mmap=head.startswith(b"PK"))
-        elif head.startswith(b"\x08"):
-            checkpoint = _read_onnx(path)
-        else:
-            raise ValueError("it is not a safetensors, PyTorch or ONNX file")
-        return replace(checkpoint, origin=str(path))
-    except pickle.UnpicklingError as error:
+        fields = json.loads(text)
+        version = msgspec.convert(fields, _Version).format_version
+        if version > FORMAT_VERSION:
+            raise ValueError("a newer libreseg wrote it, so upgrade libreseg")
+        described = msgspec.convert(fields, _Description)
+        if described.family not in FAMILIES:
+            raise ValueError(f"its family {described.family!r} is unknown. If a newer libreseg wrote it, upgrade")
+        family = FAMILIES[described.family]
+        class_count = msgspec.convert(described.config, family.config_type).classes
+        check_imgsz(described.imgsz, family.patch_size)
+    except (json.JSONDecodeError, msgspec.ValidationError, UsageError) as error:
+        raise ValueError(f"its metadata is damaged ({str(error).rstrip('.')})") from error
+    if version < 1 or not described.task:
+        raise ValueError("its metadata is damaged (it has no format version or no task)")
+    labels = Labels(described.names, described.things, described.ids)
+    check_labels(labels, class_count)
+    return Checkpoint(
+        family, described.config, described.imgsz, described.task, described.fit, labels, weights or {}, graph
+    )
+
+
+def check_labels(labels: Labels, class_count: int) -> None:
+    """Raises ValueError unless a file's labels suit its network."""
+    if len(labels) != class_count:
+        raise ValueError(f"it has {len(labels)} class names for {class_count} classes")
+    ordered_names(labels.names)
+    if not all(0 <= index < class_count for index in labels.things or ()):
+        raise ValueError(f"its things are not all among its {class_count} classes")
+    if labels.ids is not None and not len(labels.ids) == len(set(labels.ids)) == class_count:
+        raise ValueError(f"it does not have {class_count} distinct category ids")
+
+
+@contextmanager
+def opening(name: object) -> Iterator[None]:
+    """Turns any fault of a model's files inside the block into a ModelError that names the model."""
+    try:
+        yield
+    except LibresegError:
+        raise
+    except UnpicklingError as error:
         raise ModelError(
-            f"Cannot open {path}: it holds pickled Python objects, which could run code, or is damaged. "
+            f"Cannot open {name}: it holds pickled Python objects, which could run code, or is damaged. "
             "Save its state dict alone, or as safetensors."
         ) from error
     except (SafetensorError, RuntimeError, EOFError, OSError) as error:
         raise ModelError(
-            f"Cannot open {path}: it is unreadable, truncated or damaged ({str(error).split('. ')[0].strip()}). "
+            f"Cannot open {name}: it is unreadable, truncated or damaged ({str(error).split('. ')[0].strip()}). "
             "Delete it and download or copy it again."
         ) from error
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise ModelError(f"Cannot open {path}: {cause}. {_REMEDY}") from error
-
-
-def _described(description: str, **content: Any) -> Checkpoint:
-    fields = json.loads(description)
-    if fields["format_version"] > FORMAT_VERSION or fields["family"] not in FAMILIES:
-        raise ValueError("a newer libreseg wrote it, so upgrade libreseg")
-    stored = {key: fields[key] for key in ("family", "config", "imgsz", "task", "fit")}
-    return Checkpoint(**stored, labels=Labels.from_dict(fields), **content)
-
-
-def _read_safetensors(path: Path) -> Checkpoint:
-    tensors, metadata = read_tensors(path)
-    if METADATA_KEY in metadata:
-        weights = {key: tensor for key, tensor in tensors.items() if not key.startswith(TRAINING)}
-        return _described(metadata[METADATA_KEY], weights=weights)
-    return _foreign(tensors, _settings_beside(path))
-
-
-def _read_torch(path: Path, mmap: bool) -> Checkpoint:
-    stored = torch.load(path, "cpu", weights_only=True, mmap=mmap)
-    if not isinstance(stored, dict):
-        raise ValueError("it is not a state dict")
-    if isinstance(stored.get("model"), dict):  # LibreYOLO's
-        settings = {"id2label": stored.get("names")}
-        return _foreign(stored["model"], settings, stored.get("task") or "", stored.get("thing_class_ids"))
-    return _foreign(stored.get("state_dict", stored), _settings_beside(path))
-
-
-def _read_onnx(path: Path) -> Checkpoint:
-    onnx, graph = require_extra("onnx", "onnx"), path.read_bytes()
-    try:
-        metadata = {entry.key: entry.value for entry in onnx.load_from_string(graph).metadata_props}
-    except require_extra("google.protobuf.message", "onnx").DecodeError as error:
-        raise OSError(error) from error
-    if METADATA_KEY not in metadata:
-        raise ValueError("it is an ONNX file that libreseg did not export")
-    return _described(metadata[METADATA_KEY], graph=graph)
-
-
-def _settings_beside(path: Path) -> dict[str, Any]:
-    """transformers' config.json, which describes only the files that transformers names."""
-    config = path.with_name(CONFIG)
-    return json.loads(config.read_bytes()) if path.stem in ("model", "pytorch_model") and config.is_file() else {}
-
-
-def _foreign(
-    tensors: Mapping[str, Tensor], settings: Mapping[str, Any], task: str = "", things: list[int] | None = None
-) -> Checkpoint:
-    config, weights = convert_eomt(tensors, settings)
-    names = ordered_names(settings["id2label"]) if settings.get("id2label") else ()
-    if all(name in (f"LABEL_{index}", f"class_{index}") for index, name in enumerate(names)):
-        names = ()  # placeholders that transformers and LibreYOLO write
-    if names and len(names) != config["classes"]:
-        raise ValueError(f"it has {len(names)} class names for {config['classes']} classes")
-    labels = Labels.from_dict({"names": names, "things": things})
-    return Checkpoint("eomt", config, config["grid"] * PATCH, task, labels=labels, weights=weights)
+        raise ModelError(f"Cannot open {name}: {cause}. `libreseg models` lists models that work.") from error

@@ -4,108 +4,168 @@ import os
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from libreseg.errors import ModelError, UsageError, suggestion
+from libreseg.families import FAMILIES
 from libreseg.files import PathLike
-from libreseg.hub.catalogue import ASSETS, Card, cards, find_card, label_set
-from libreseg.hub.checkpoint import Checkpoint, read_checkpoint
+from libreseg.hub.catalogue import ASSETS, Card, cards
+from libreseg.hub.checkpoint import Checkpoint, opening
+from libreseg.hub.classes import missing_names_error, settle_labels
 from libreseg.hub.download import fetch, weight_files
-from libreseg.labels import Classes, Labels, Names, folded, ordered_names
+from libreseg.hub.foreign import transformers_settings
+from libreseg.hub.reading import read_checkpoint
+from libreseg.labels import Classes, Names
+from libreseg.tasks import TASKS, Task, find_task, names_of_tasks, task_among_words, task_in_name, with_task_suffix
 
-_TASKS = {"panoptic": "panoptic", "semantic": "semantic", "sem": "semantic"}
-_FITS = {"panoptic": "pad", "semantic": "windows"}
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w./-]*))?")
 _FILE_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".onnx")
 
 
-def resolve(
-    model: PathLike, task: str | None, names: Names | None, things: Classes | None
-) -> tuple[Checkpoint, Card | None]:
+class Resolved(NamedTuple):
+    checkpoint: Checkpoint
+    card: Card | None
+
+
+class _Request(NamedTuple):
+    name: str
+    task: Task | None
+    names: Names | None
+    things: Classes | None
+
+
+class _Located(NamedTuple):
+    weights: Path | None
+    """None for an architecture to train."""
+    card: Card | None = None
+
+
+class _Tasks(NamedTuple):
+    own: Task
+    """What the checkpoint was made for."""
+    to_run: Task
+
+
+def resolve(model: PathLike, task: str | None, names: Names | None, things: Classes | None) -> Resolved:
     if not isinstance(model, str | os.PathLike) or not str(model):
         raise UsageError(f"model={model!r}: pass a catalogue name, a path or a Hub id.")
-    if task is not None and task not in _TASKS:
-        raise UsageError(f"task={task!r}: pass 'panoptic' or 'semantic'.")
-    name = os.fspath(model)
-    path, card = _locate(name)
+    request = _Request(os.fspath(model), None if task is None else find_task(task), names, things)
+    path, card = _locate(request)
     if path is None:
         assert card
-        if names is not None or things is not None or _TASKS[task or card.task] != card.task:
-            raise UsageError(f"{card.name} is a {card.task} model to train: its classes come from the dataset.")
-        return Checkpoint(card.family, card.config, 0, card.task, _FITS[card.task]), card
+        return Resolved(_untrained(request, card), card)
+
     checkpoint = read_checkpoint(path)
-    own_task, task = _settle_task(name, checkpoint, card, _TASKS.get(task or ""))
-    labels = _settle_labels(name, checkpoint, card, names, things)
-    if task == "panoptic" and labels.things is None:
-        raise ModelError(f"{name} does not say which classes are countable. Pass things=[...], as indices or names.")
-    return replace(checkpoint, task=task, fit=checkpoint.fit or _FITS[own_task], labels=labels), card
+    tasks = _settle_tasks(request, checkpoint.task, card)
+    fit = checkpoint.fit or tasks.own.fit
+    if fit == "windows" and tasks.to_run.needs_one_window:
+        raise ModelError(
+            f"{request.name} splits images into windows (do_split_image), which {tasks.to_run.name} models cannot."
+        )
+    labels = settle_labels(request.name, checkpoint, card, names, things)
+    if tasks.to_run.needs_things and labels.things is None:
+        raise ModelError(
+            f"{request.name} does not say which classes are countable. Pass things=[...], as indices or names."
+        )
+    return Resolved(replace(checkpoint, task=tasks.to_run.name, fit=fit, labels=labels), card)
 
 
-def task_in_name(name: str) -> str | None:
-    """The task in a suffix such as `-panoptic`, `-sem.pt` or `-panoptic-1280`."""
-    found = re.findall(r"-(panoptic|semantic|sem)(?![a-z0-9])", Path(name).name.casefold())
-    return _TASKS[found[-1]] if found else None
+def find_card(name: str) -> Card | None:
+    """The card of a name in any letter case, with or without `.pt`, and with any of its task's suffixes."""
+    name = name.casefold().removesuffix(".pt")
+    if task := task_in_name(name):
+        name = with_task_suffix(name, task)
+    return next((card for card in cards() if card.name.casefold() == name), None)
 
 
-def _locate(name: str) -> tuple[Path | None, Card | None]:
-    """The weights file (None for an architecture to train) and the card, if there is one."""
+def _untrained(request: _Request, card: Card) -> Checkpoint:
+    task = TASKS[card.task]
+    if request.names is not None or request.things is not None or request.task not in (None, task):
+        raise UsageError(f"{card.name} is a {card.task} model to train: its classes come from the dataset.")
+    return Checkpoint(FAMILIES[card.family], card.config, imgsz=0, task=task.name, fit=task.fit)
+
+
+def _locate(request: _Request) -> _Located:
+    name = request.name
     path = Path(os.path.expanduser(name))
     if os.path.isdir(path):
-        for file in weight_files(path.name):
-            if (path / file).is_file():
-                return path / file, None
-        raise ModelError(f"The folder {name} has no model.safetensors. Pass the weights file itself.")
+        return _Located(_weights_in(path))
     if os.path.exists(path):
-        return path, None
+        return _Located(path)
     if card := find_card(name):
         if card.asset:
-            return ASSETS / card.asset, card
-        return (fetch(card.repo, card.revision) if card.repo and card.labels else None), card
+            return _Located(ASSETS / card.asset, card)
+        return _Located(fetch(card.repo, card.revision) if card.repo and card.labels else None, card)
     if (hub_id := _HUB_ID.fullmatch(name)) and not name.casefold().endswith(_FILE_SUFFIXES):
-        repo, revision = hub_id.groups()
-        if repo.casefold().endswith("_dinov3"):
-            raise ModelError(f"{repo} holds differences from gated DINOv3 weights. Use the repo without _dinov3.")
-        card = next((card for card in cards() if card.labels and (card.repo or "").lower() == repo.lower()), None)
-        return fetch(repo, revision or (card.revision if card else "main")), card
+        return _fetch_repo(request, *hub_id.groups())
     hint = suggestion(path.name.removesuffix(".pt"), (card.name for card in cards()))
     raise ModelError(f"There is no file or catalogue model {name!r}.{hint} `libreseg models` lists the catalogue.")
 
 
-def _settle_task(name: str, checkpoint: Checkpoint, card: Card | None, asked: str | None) -> tuple[str, str]:
-    """The task that the checkpoint was made for, and the one to run."""
-    named, stored = card.task if card else task_in_name(name), checkpoint.task
-    if stored and stored not in _FITS:
-        raise ModelError(f"{name} is a {stored!r} checkpoint; libreseg runs panoptic and semantic ones.")
-    if named and stored and named != stored and asked != "semantic":
-        raise ModelError(f"The name {name} says {named} but the file says {stored}. Rename it to end in -{stored}.")
-    own = stored or named or asked
+def _weights_in(folder: Path) -> Path:
+    """Of a folder in transformers' layout, or of a training run."""
+    for name in weight_files(folder.name):
+        if (folder / name).is_file():
+            return folder / name
+    for pattern in ("weights/best-*.safetensors", "best-*.safetensors"):
+        if best := sorted(folder.glob(pattern)):
+            return best[0]
+    raise ModelError(
+        f"The folder {folder} has no model.safetensors and no best checkpoint. Pass the weights file itself."
+    )
+
+
+def _fetch_repo(request: _Request, repo: str, revision: str | None) -> _Located:
+    if repo.casefold().endswith("_dinov3"):
+        raise ModelError(f"{repo} holds differences from gated DINOv3 weights. Use the repo without _dinov3.")
+    card = next((card for card in cards() if card.labels and (card.repo or "").casefold() == repo.casefold()), None)
+    if card and revision in (None, card.revision):
+        return _Located(fetch(repo, card.revision), card)
+
+    def vet(settings_folder: Path) -> None:
+        with opening(repo):
+            settings = transformers_settings(settings_folder)
+        if settings.network.get("model_type"):  # so the weights will say no more
+            _settle_tasks(request, "", card)
+            if not settings.names and not card and request.names is None:
+                raise missing_names_error(repo, len(settings.network.get("id2label") or range(2)))
+
+    return _Located(fetch(repo, revision or "main", vet), card)
+
+
+def _settle_tasks(request: _Request, stored_name: str, card: Card | None) -> _Tasks:
+    name, asked = request.name, request.task
+    if stored_name and stored_name not in TASKS:
+        raise ModelError(f"{name} is a {stored_name!r} checkpoint; libreseg runs {names_of_tasks(bool)} ones.")
+    stored = TASKS.get(stored_name)
+    named = TASKS[card.task] if card else task_in_name(Path(name).name)
+    if named and stored and named != stored and not (asked and asked.also_runs_on):
+        raise ModelError(
+            f"The name {name} says {named.name} but the file says {stored.name}. Rename it to end in -{stored.name}."
+        )
+    hinted = _task_hinted_by(name)
+    if asked and hinted and not _runs_on(asked, hinted):
+        hinted = None
+    own = stored or named or hinted or asked
     if not own:
-        raise ModelError(f"Neither the name {name} nor the file gives a task. Pass task='panoptic' or task='semantic'.")
-    if asked == "panoptic" and own != asked:
-        raise UsageError(f"task='panoptic', but {name} is a semantic model. Leave task= out, or use a panoptic model.")
-    return own, asked or own
+        choices = " or ".join(f"task={task!r}" for task in TASKS)
+        raise ModelError(f"Neither the name {name} nor the file gives a task. Pass {choices}.")
+    if asked and not _runs_on(asked, own):
+        raise UsageError(
+            f"task={asked.name!r}, but {name} is a {own.name} model. Leave task= out, or use a {asked.name} model."
+        )
+    return _Tasks(own, asked or own)
 
 
-def _settle_labels(
-    name: str, checkpoint: Checkpoint, card: Card | None, names: Names | None, things: Classes | None
-) -> Labels:
-    labels, count = checkpoint.labels, checkpoint.config["classes"]
-    if names is not None:
-        try:
-            labels = replace(labels, names=ordered_names(names))
-        except (ValueError, TypeError) as error:
-            raise UsageError(f"names=: {error}.") from error
-        if len(labels) != count:
-            raise UsageError(f"names= has {len(labels)} names, but {name} has {count} classes.")
-    elif card and card.labels and len(label_set(card.labels)) == count:
-        labels = label_set(card.labels)
+def _runs_on(task: Task, own: Task) -> bool:
+    return task == own or own.name in task.also_runs_on
 
-    for other in cards():
-        if other.labels and len(known := label_set(other.labels)) == count:
-            same_names = list(map(folded, labels.names)) == list(map(folded, known.names))
-            if same_names or (not labels.names and other.queries == checkpoint.config.get("queries")):
-                own_things = known.things if labels.things is None else labels.things
-                labels = Labels(labels.names or known.names, own_things, labels.ids or known.ids)
-                break
-    if not labels.names:
-        raise ModelError(f"{name} has no class names. Pass names=[...] with {count} of them, and things= if panoptic.")
-    return labels if things is None else replace(labels, things=labels.indices(things, "things"))
+
+def _task_hinted_by(name: str) -> Task | None:
+    """As the authors name their repos. A file that transformers named, or a cached snapshot, goes by its folder."""
+    path = Path(os.path.abspath(os.path.expanduser(name)))
+    if path.name in weight_files(""):
+        path = path.parent
+    if path.parent.name == "snapshots":
+        path = path.parents[1]
+    return task_in_name(path.name) or task_among_words(path.name)

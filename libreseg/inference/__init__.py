@@ -1,1 +1,1 @@
-"""From RGB frames to maps: geometry, the pipeline, and a decoder per task."""
+"""From frames to results: what a segmenter is, and the pipeline that makes one of a query network."""

@@ -1,49 +1,36 @@
-"""The checked arguments that shape a prediction."""
+"""The arguments that shape a prediction."""
 
 from dataclasses import dataclass
 from numbers import Real
+from typing import Literal
 
 from libreseg.errors import UsageError, require_count
-from libreseg.hub.checkpoint import Checkpoint
-from libreseg.labels import Classes
 
 MAX_IMGSZ = 4096
+
+Fit = Literal["pad", "windows"]
+"""How an image meets the square input: "pad" fits its long side into one window, "windows" fits its short side."""
 
 
 @dataclass(frozen=True)
 class Options:
-    imgsz: int
+    """None leaves a value to the model. `Predictor.predict` says what each means."""
+
+    imgsz: int | None = None
     batch: int | None = None
     conf: float | None = None
     classes: tuple[int, ...] | None = None
     confidence: bool = False
 
-    @classmethod
-    def checked(
-        cls,
-        checkpoint: Checkpoint,
-        imgsz: int | None = None,
-        batch: int | None = None,
-        conf: float | None = None,
-        classes: Classes | None = None,
-        confidence: bool = False,
-    ) -> "Options":
-        if imgsz is not None:
-            check_imgsz(imgsz)
-            if checkpoint.graph and imgsz != checkpoint.imgsz:
-                raise UsageError(f"imgsz={imgsz}: this file was exported at {checkpoint.imgsz}. Export it again.")
-        if batch is not None:
-            require_count("batch", batch)
-        if conf is not None and not (isinstance(conf, Real) and 0 <= conf <= 1):
-            raise UsageError(f"conf={conf!r}: pass a number from 0 to 1.")
-        if confidence and checkpoint.task != "semantic":
-            raise UsageError("confidence=True is for semantic models; panoptic segments carry a score each.")
-        indices = None if classes is None else checkpoint.labels.indices(classes, "classes")
-        return cls(int(imgsz or checkpoint.imgsz), batch, None if conf is None else float(conf), indices, confidence)
+    def __post_init__(self) -> None:
+        if self.batch is not None:
+            require_count("batch", self.batch)
+        if self.conf is not None and not (isinstance(self.conf, Real) and 0 <= self.conf <= 1):
+            raise UsageError(f"conf={self.conf!r}: pass a number from 0 to 1.")
 
 
-def check_imgsz(imgsz: int) -> None:
-    require_count("imgsz", imgsz, 16)
-    if imgsz % 16 or imgsz > MAX_IMGSZ:
-        nearest = min(MAX_IMGSZ, round(imgsz / 16) * 16)
-        raise UsageError(f"imgsz={imgsz}: pass a multiple of 16 up to {MAX_IMGSZ}, such as {nearest}.")
+def check_imgsz(imgsz: int, patch_size: int) -> None:
+    require_count("imgsz", imgsz, patch_size)
+    if imgsz % patch_size or imgsz > MAX_IMGSZ:
+        nearest = min(MAX_IMGSZ, round(imgsz / patch_size) * patch_size)
+        raise UsageError(f"imgsz={imgsz}: pass a multiple of {patch_size} up to {MAX_IMGSZ}, such as {nearest}.")

@@ -14,7 +14,15 @@ Axes = int | Sequence[int]
 
 
 def dice_coe(output: Any, target: Any, loss_type: str = "jaccard", axis: Axes = (1, 2, 3), smooth: float = 1e-5) -> Any:
-    """Soft Dice, differentiable. "jaccard" squares the terms of the denominator; "sorensen" does not."""
+    """Soft Dice, differentiable.
+
+    Args:
+        output: The prediction, an array or a tensor.
+        target: The truth, of the same shape.
+        loss_type: "jaccard" squares the terms of the denominator; "sorensen" does not.
+        axis: The axes of one sample.
+        smooth: Added above and below the line.
+    """
     if loss_type not in ("jaccard", "sorensen"):
         raise UsageError(f"loss_type={loss_type!r}: pass 'jaccard' or 'sorensen'.")
     output, target = _floats(output, target)
@@ -25,12 +33,28 @@ def dice_coe(output: Any, target: Any, loss_type: str = "jaccard", axis: Axes = 
 def dice_hard_coe(
     output: Any, target: Any, threshold: float = 0.5, axis: Axes = (1, 2, 3), smooth: float = 1e-5
 ) -> Any:
-    """Dice of the values above `threshold`."""
+    """Dice of the thresholded values.
+
+    Args:
+        output: The prediction, an array or a tensor.
+        target: The truth, of the same shape.
+        threshold: Values above it are the object.
+        axis: The axes of one sample.
+        smooth: Added above and below the line.
+    """
     return dice_coe(*_binary(output, target, threshold), "sorensen", axis, smooth)
 
 
 def iou_coe(output: Any, target: Any, threshold: float = 0.5, axis: Axes = (1, 2, 3), smooth: float = 1e-5) -> Any:
-    """Intersection over union of the values above `threshold`."""
+    """Intersection over union of the thresholded values.
+
+    Args:
+        output: The prediction, an array or a tensor.
+        target: The truth, of the same shape.
+        threshold: Values above it are the object.
+        axis: The axes of one sample.
+        smooth: Added above and below the line.
+    """
     output, target = _binary(output, target, threshold)
     return _mean_ratio(output * target, output + target - output * target, axis, smooth)
 
@@ -41,9 +65,12 @@ def _binary(output: Any, target: Any, threshold: float) -> tuple[Any, Any]:
 
 def _floats(output: Any, target: Any) -> tuple[Any, Any]:
     """Both of one kind, and wide enough that sums do not overflow."""
-    if tensor := [side for side in (output, target) if hasattr(side, "detach")]:
-        like = tensor[0] if tensor[0].is_floating_point() and tensor[0].element_size() == 8 else tensor[0].float()
-        output, target = (s.to(like) if hasattr(s, "detach") else like.new_tensor(s) for s in (output, target))
+    if tensors := [side for side in (output, target) if hasattr(side, "detach")]:
+        is_double = tensors[0].is_floating_point() and tensors[0].element_size() == 8
+        like = tensors[0] if is_double else tensors[0].float()
+        output, target = (
+            side.to(like) if hasattr(side, "detach") else like.new_tensor(side) for side in (output, target)
+        )
     else:
         output, target = np.asarray(output, float), np.asarray(target, float)
     if output.shape != target.shape:

@@ -3,13 +3,24 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from libreseg.arrays import as_numpy
 from libreseg.errors import DataError, UsageError, require_count
 from libreseg.labels import Names, ordered_names
+
+
+class Scores(Protocol):
+    """An accumulator. Those of any two sets of images merge into that of both."""
+
+    def update(self, *arguments: Any, **options: Any) -> None: ...
+
+    def merge(self, other: Self) -> Self: ...
+
+    def compute(self) -> dict[str, Any]:
+        """`metrics/...` keys, `fitness` and `per_class`."""
 
 
 def class_keys(classes: int | Names) -> list[Any]:

@@ -1,1 +1,1 @@
-"""What a prediction returns, and drawing and saving it."""
+"""What a prediction returns: values only."""

@@ -1,80 +1,159 @@
-"""The two kinds of map that a Result holds. `data` is an int32 (H, W) tensor, or an array after `numpy()`."""
+"""The maps that a Result holds. Each knows its own shape, regions and summary."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import copy
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from libreseg.arrays import areas, as_numpy, runs
-from libreseg.errors import UsageError, some
+from libreseg.arrays import Array, areas, as_numpy
+from libreseg.drawing.overlay import Region
+from libreseg.errors import UsageError, preview
+from libreseg.formats.rle import encode_rle
+from libreseg.results.packing import PackedValues
+
+
+class Map(ABC):
+    """A value for each pixel of the upright image."""
+
+    summary_key: ClassVar[str]
+    """What the command line's JSON calls the list of `summary`."""
+
+    def __init__(self, data: Array) -> None:
+        self._data: Array | PackedValues = data
+
+    @property
+    def data(self) -> Any:
+        """int32 (H, W): a tensor, or a NumPy array after `Result.numpy()`."""
+        return self._data.unpacked() if isinstance(self._data, PackedValues) else self._data
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Height and width."""
+        height, width = self._data.shape
+        return height, width
+
+    @abstractmethod
+    def regions(self) -> list[Region]:
+        """What there is to draw."""
+
+    @abstractmethod
+    def region_mask(self, id: int) -> Any:
+        """Boolean (H, W): the pixels of the region with that value."""
+
+    @abstractmethod
+    def summary(self) -> list[dict[str, Any]]:
+        """A dict per region, with at least `category_id` and `area`."""
+
+    @abstractmethod
+    def class_map(self, ignore_index: int) -> "SemanticMask":
+        """Each pixel's class, or `ignore_index`."""
+
+    def converted(self, convert: Callable[[Any], Any]) -> Self:
+        """A copy with `convert` applied to each of its arrays."""
+        other = copy.copy(self)
+        other._data = convert(self.data)
+        return other
+
+    def pack(self) -> None:
+        """Keep `data` as run lengths on the CPU from now on."""
+        if not isinstance(self._data, PackedValues):
+            self._data = PackedValues(self._data)
+
+    def __repr__(self) -> str:
+        height, width = self.shape
+        return f"<{type(self).__name__} {width}x{height}, {len(self.regions())} regions>"
 
 
 class Things(NamedTuple):
-    """A panoptic map's countable objects as NumPy arrays, under the names that supervision's Detections takes."""
+    """A panoptic map's N countable objects as NumPy arrays, under the names that supervision's Detections takes."""
 
     xyxy: np.ndarray
+    """float32 (N, 4): left, top, right and bottom, in the image's pixels."""
     mask: np.ndarray
+    """Boolean (N, H, W)."""
     class_id: np.ndarray
     confidence: np.ndarray
 
 
-@dataclass(frozen=True, eq=False)
-class PanopticMap:
-    data: Any
-    """Segment ids from 1, on the original canvas; 0 is void."""
-    segments_info: list[dict[str, Any]]
+class PanopticMap(Map):
+    """`data` holds segment ids from 1, and 0 for void."""
+
+    summary_key = "segments_info"
+
+    def __init__(self, data: Array, segments_info: list[dict[str, Any]]) -> None:
+        super().__init__(data)
+        self.segments_info = segments_info
+        """Dicts of `id`, `category_id`, `isthing`, `score`, `area` and `bbox` (x, y, width, height)."""
 
     @property
     def segment_ids(self) -> list[int]:
         return sorted(segment["id"] for segment in self.segments_info)
 
     def segment(self, id: int) -> dict[str, Any]:
+        """The entry of `segments_info` with that `id`."""
         for segment in self.segments_info:
             if segment["id"] == id:
                 return segment
-        raise UsageError(f"There is no segment {id!r}. The ids are [{some(self.segment_ids, 20)}].")
+        raise UsageError(f"There is no segment {id!r}. The ids are [{preview(self.segment_ids, 20)}].")
 
     def segment_mask(self, id: int) -> Any:
-        """Boolean (H, W)."""
+        """Boolean (H, W): the pixels of the segment with that `id`. An unknown one raises."""
         return self.data == self.segment(id)["id"]
 
     def rle(self, id: int) -> dict[str, Any]:
-        """The segment as a compressed COCO run-length mask."""
-        mask = as_numpy(self.segment_mask(id))
-        lengths, (values,) = runs(mask.T)
-        counts = [0] * bool(values[0]) + lengths.tolist()
-        text = []
-        for index, count in enumerate(counts):
-            rest, more = count - (counts[index - 2] if index > 2 else 0), True
-            while more:  # five bits a character, low ones first, as a signed number
-                bits, rest = rest & 31, rest >> 5
-                more = rest != (-1 if bits & 16 else 0)
-                text.append(chr(48 + bits + 32 * more))
-        return {"size": list(mask.shape), "counts": "".join(text)}
+        """The segment with that `id` as a compressed COCO run-length mask."""
+        return encode_rle(as_numpy(self.segment_mask(id)))
 
     def things(self) -> Things:
+        """The countable objects, in the order of `segments_info`."""
         things = [segment for segment in self.segments_info if segment["isthing"]]
         boxes = np.array([segment["bbox"] for segment in things], np.float32).reshape(-1, 4)
         boxes[:, 2:] += boxes[:, :2]
-        ids, classes = (np.array([segment[key] for segment in things], np.int32) for key in ("id", "category_id"))
-        scores = np.array([segment["score"] for segment in things], np.float32)
-        return Things(boxes, as_numpy(self.data) == ids[:, None, None], classes, scores)
+        ids = np.array([segment["id"] for segment in things], np.int32)
+        return Things(
+            xyxy=boxes,
+            mask=as_numpy(self.data) == ids[:, None, None],
+            class_id=np.array([segment["category_id"] for segment in things], np.int32),
+            confidence=np.array([segment["score"] for segment in things], np.float32),
+        )
+
+    def regions(self) -> list[Region]:
+        regions = []
+        earlier_of_class = Counter[int]()
+        for segment in self.segments_info:
+            category = segment["category_id"]
+            regions.append(Region(segment["id"], category, segment.get("instance", earlier_of_class[category])))
+            earlier_of_class[category] += 1
+        return regions
+
+    def region_mask(self, id: int) -> Any:
+        return self.segment_mask(id)
+
+    def summary(self) -> list[dict[str, Any]]:
+        return self.segments_info
 
     def class_map(self, ignore_index: int) -> "SemanticMask":
-        lookup = np.full(max(self.segment_ids, default=0) + 1, ignore_index, np.int32)
+        class_of_id = np.full(max(self.segment_ids, default=0) + 1, ignore_index, np.int32)
         for segment in self.segments_info:
-            lookup[segment["id"]] = segment["category_id"]
-        table = lookup if isinstance(self.data, np.ndarray) else self.data.new_tensor(lookup)
-        return SemanticMask(table[self.data], None, ignore_index)
+            class_of_id[segment["id"]] = segment["category_id"]
+        ids = self.data
+        table = class_of_id if isinstance(ids, np.ndarray) else ids.new_tensor(class_of_id)
+        return SemanticMask(table[ids], ignore_index=ignore_index)
 
 
-@dataclass(frozen=True, eq=False)
-class SemanticMask:
-    data: Any
-    """Class indices on the original canvas, or `ignore_index`."""
-    confidence: Any = None
-    """float32 (H, W), on request: the winning class's share of the pixel's scores."""
-    ignore_index: int = 255
+class SemanticMask(Map):
+    """`data` holds class indices, or `ignore_index`."""
+
+    summary_key = "classes"
+
+    def __init__(self, data: Array, confidence: "Array | None" = None, ignore_index: int = 255) -> None:
+        super().__init__(data)
+        self.confidence: Any = confidence
+        """float32 (H, W), on request: the winning class's share of the pixel's scores."""
+        self.ignore_index = ignore_index
 
     @property
     def areas(self) -> dict[int, int]:
@@ -83,10 +162,34 @@ class SemanticMask:
 
     @property
     def classes(self) -> list[int]:
+        """The indices of the classes that occur."""
         return list(self.areas)
 
     def class_mask(self, id: int) -> Any:
-        """Boolean (H, W); empty for a class that does not occur."""
+        """Boolean (H, W): the pixels of the class with index `id`; empty for one that does not occur."""
         if not hasattr(id, "__index__"):
             raise UsageError(f"class_mask({id!r}): pass a class index, a key of result.names.")
         return self.data == id
+
+    def regions(self) -> list[Region]:
+        return [Region(index, index) for index in self.classes]
+
+    def region_mask(self, id: int) -> Any:
+        return self.class_mask(id)
+
+    def summary(self) -> list[dict[str, Any]]:
+        return [{"category_id": index, "area": area} for index, area in self.areas.items()]
+
+    def class_map(self, ignore_index: int) -> "SemanticMask":
+        return self
+
+    def converted(self, convert: Callable[[Any], Any]) -> Self:
+        other = super().converted(convert)
+        if self.confidence is not None:
+            other.confidence = convert(self.confidence)
+        return other
+
+    def pack(self) -> None:
+        super().pack()
+        if hasattr(self.confidence, "cpu"):
+            self.confidence = self.confidence.cpu()

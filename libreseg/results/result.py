@@ -1,9 +1,8 @@
 """One image's prediction."""
 
 import copy
-import io
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, overload
 
@@ -11,83 +10,103 @@ import numpy as np
 from PIL import Image
 
 from libreseg.arrays import as_numpy
+from libreseg.drawing.overlay import draw_overlay
 from libreseg.errors import UsageError
-from libreseg.files import PathLike, atomic, to_json
-from libreseg.labels import Labels
-from libreseg.results.maps import PanopticMap, SemanticMask
-from libreseg.results.overlay import draw
-from libreseg.sources.images import read_image
+from libreseg.files import PathLike, write_whole
+from libreseg.formats.images import encode_image, format_for
+from libreseg.formats.pixels import BYTES_PER_PIXEL
+from libreseg.formats.text import to_json
+from libreseg.labels import ignore_index_for
+from libreseg.results.maps import Map, PanopticMap, SemanticMask
 
-_SAVE_OPTIONS: dict[str, Any] = {".jpg": {"quality": 90}, ".jpeg": {"quality": 90}, ".png": {"compress_level": 1}}
+ImageLoader = Callable[[], Image.Image]
+_NOTEBOOK_SIDE = 1600
 
 
 class Result:
-    """Exactly one of `panoptic` and `semantic_mask` is set."""
+    """An image, and the map that a model made of it."""
 
     def __init__(
         self,
-        image: Image.Image | None,
+        image: Image.Image,
+        map: Map,
         names: dict[int, str],
         path: str | None = None,
         frame_idx: int | None = None,
         speed: dict[str, float] | None = None,
-        panoptic: PanopticMap | None = None,
-        semantic_mask: SemanticMask | None = None,
     ) -> None:
-        self._image = image
-        self.names, self.path, self.frame_idx, self.speed = names, path, frame_idx, speed or {}
-        self.panoptic, self.semantic_mask = panoptic, semantic_mask
+        self._image: Image.Image | ImageLoader = image
+        self.map = map
+        """The task's map, whichever the task is."""
+        self.names = names
+        """Class names by index."""
+        self.path = path
+        """The source, if it was a file, an address or a camera."""
+        self.frame_idx = frame_idx
+        """The frame's number in a video or an iterator."""
+        self.speed = speed or {}
+        """Milliseconds in each stage."""
         self.saved_path: Path | None = None
         """Where `save=True` put the overlay, or the video that holds it."""
 
     @property
-    def image(self) -> Image.Image:
-        """The upright RGB picture."""
-        return self._image or read_image(Path(str(self.path)), str(self.path))
+    def panoptic(self) -> PanopticMap | None:
+        """The map of a panoptic model."""
+        return self.map if isinstance(self.map, PanopticMap) else None
 
     @property
-    def map(self) -> PanopticMap | SemanticMask:
-        found = self.panoptic or self.semantic_mask
-        assert found
-        return found
+    def semantic_mask(self) -> SemanticMask | None:
+        """The map of a semantic model."""
+        return self.map if isinstance(self.map, SemanticMask) else None
+
+    @property
+    def image(self) -> Image.Image:
+        """The upright RGB picture."""
+        return self._image if isinstance(self._image, Image.Image) else self._image()
 
     @property
     def orig_shape(self) -> tuple[int, int]:
-        height, width = self.map.data.shape
-        return height, width
+        """The upright picture's height and width."""
+        return self.map.shape
+
+    @property
+    def nbytes(self) -> int:
+        """About the memory that the picture and the map take until `lighten` is called."""
+        height, width = self.orig_shape
+        return 2 * BYTES_PER_PIXEL * height * width
 
     def class_map(self) -> SemanticMask:
-        """Each pixel's class, for either task."""
-        found = self.map
-        if isinstance(found, SemanticMask):
-            return found
-        return found.class_map(Labels(tuple(self.names.values())).ignore_index)
+        """Each pixel's class, for any task."""
+        return self.map.class_map(ignore_index_for(len(self.names)))
 
     def cutout(self, id: int) -> Image.Image:
-        """A segment (for a semantic result, a class) as an RGBA image cropped to its box."""
-        found = self.map
-        mask = Image.fromarray(
-            as_numpy(found.segment_mask(id) if isinstance(found, PanopticMap) else found.class_mask(id))
-        )
+        """A region as an RGBA image cropped to its box.
+
+        Args:
+            id: A segment's id, or for a semantic result, a class index.
+        """
+        mask = Image.fromarray(as_numpy(self.map.region_mask(id)))
         if not (box := mask.getbbox()):
             raise UsageError(f"Class {id!r} does not occur in this result.")
-        piece = Image.new("RGBA", (box[2] - box[0], box[3] - box[1]))  # clear pixels keep nothing of the photo
-        piece.paste(self.image, (-box[0], -box[1]), mask)
+        left, top, right, bottom = box
+        piece = Image.new("RGBA", (right - left, bottom - top))  # clear pixels keep nothing of the photo
+        piece.paste(self.image, (-left, -top), mask)
         return piece
 
     def summary(self) -> list[dict[str, Any]]:
         """A dict per segment, or per class that occurs, with its `name` and its `fraction` of the image."""
-        found, (height, width) = self.map, self.orig_shape
-        if isinstance(found, PanopticMap):
-            rows = found.segments_info
-        else:
-            rows = [{"category_id": index, "area": area} for index, area in found.areas.items()]
+        height, width = self.orig_shape
         return [
-            {"name": self.names[row["category_id"]], **row, "fraction": row["area"] / height / width} for row in rows
+            {"name": self.names[row["category_id"]], **row, "fraction": row["area"] / height / width}
+            for row in self.map.summary()
         ]
 
     def to_json(self, indent: int | None = None) -> str:
-        """`summary()` as JSON."""
+        """`summary()` as JSON.
+
+        Args:
+            indent: Spaces per level. By default, all is on one line.
+        """
         return to_json(self.summary(), indent)
 
     @overload
@@ -95,42 +114,55 @@ class Result:
     @overload
     def plot(self, *, pil: Literal[False] = False, labels: bool = True) -> np.ndarray: ...
     def plot(self, *, pil: bool = False, labels: bool = True) -> Image.Image | np.ndarray:
-        """The overlay, as a BGR array or a PIL image."""
-        picture = draw(self.image, self.map, self.names, labels)
+        """The overlay.
+
+        Args:
+            pil: Give an RGB PIL image, in place of a uint8 BGR array (H, W, 3).
+            labels: Write each region's class in it.
+        """
+        picture = draw_overlay(self.image, as_numpy(self.map.data), self.map.regions(), self.names, labels)
         if pil:
             return picture
         return np.frombuffer(bytearray(picture.tobytes("raw", "BGR")), np.uint8).reshape(*self.orig_shape, 3)
 
     def show(self) -> None:
+        """Open the overlay in the system's image viewer."""
         self.plot(pil=True).show()
 
     def save(self, path: PathLike) -> Path:
-        """Write the overlay in the format that the extension names."""
+        """Write the overlay, and return its path.
+
+        Args:
+            path: The file. Its extension names the format.
+        """
         path = Path(path).expanduser()
-        if Image.registered_extensions().get(path.suffix.lower()) not in Image.SAVE:
+        if not (format := format_for(path.suffix)):
             raise UsageError(f"Cannot tell an image format from {path}. End the name in .jpg or .png.")
-        save_picture(self.plot(pil=True), path)
+        if self.path and path.resolve() == Path(self.path).resolve():
+            raise UsageError(f"{path} is this result's own source. Save the overlay under another name.")
+        write_whole(path, encode_image(self.plot(pil=True), format))
         return path
 
     def cpu(self) -> "Result":
+        """A copy whose map is on the CPU."""
         return self._converted(lambda values: values.cpu() if hasattr(values, "cpu") else values)
 
     def numpy(self) -> "Result":
+        """A copy whose map holds NumPy arrays."""
         return self._converted(as_numpy)
 
-    def detached(self) -> "Result":
-        """A copy on the CPU that lets go of the picture, and reads it from `path` if it is needed again."""
-        result = self.cpu()
-        result._image = None
-        return result
+    def lighten(self, load_image: ImageLoader | None) -> None:
+        """Pack the map, and let go of the picture if it can be had again.
+
+        Args:
+            load_image: Gives the picture whenever it is needed from now on.
+        """
+        self.map.pack()
+        self._image = load_image or self._image
 
     def _converted(self, convert: Callable[[Any], Any]) -> "Result":
         result = copy.copy(self)
-        if self.panoptic:
-            result.panoptic = replace(self.panoptic, data=convert(self.panoptic.data))
-        if mask := self.semantic_mask:
-            confidence = None if mask.confidence is None else convert(mask.confidence)
-            result.semantic_mask = replace(mask, data=convert(mask.data), confidence=confidence)
+        result.map = self.map.converted(convert)
         return result
 
     def __len__(self) -> int:
@@ -145,25 +177,21 @@ class Result:
 
     def __str__(self) -> str:
         rows = sorted(self.summary(), key=lambda row: (not row.get("isthing"), -row["area"]))
-        names = [row["name"] for row in rows]
-        found = [
-            f"{names.count(name)} {name}" if row.get("isthing") else f"{name} {row['fraction']:.1%}"
-            for name, row in dict(zip(names, rows, strict=True)).items()
-        ]
+        counts = Counter(row["name"] for row in rows)
+        phrases = {
+            row["name"]: f"{counts[row['name']]} {row['name']}"
+            if row.get("isthing")
+            else f"{row['name']} {row['fraction']:.1%}"
+            for row in rows
+        }
         frame = "" if self.frame_idx is None else f" frame {self.frame_idx}"
         height, width = self.orig_shape
-        return f"{self.path or 'image'}{frame} ({width}x{height}): {', '.join(found) or 'nothing found'}"
+        return f"{self.path or 'image'}{frame} ({width}x{height}): {', '.join(phrases.values()) or 'nothing found'}"
 
     def __repr__(self) -> str:
         return f"<Result {self}>"
 
     def _repr_png_(self) -> bytes:
-        picture, buffer = self.plot(pil=True), io.BytesIO()
-        picture.thumbnail((1600, 1600))
-        picture.save(buffer, "PNG", compress_level=3)
-        return buffer.getvalue()
-
-
-def save_picture(picture: Image.Image, path: Path) -> None:
-    with atomic(path) as partial:
-        picture.save(partial, **_SAVE_OPTIONS.get(path.suffix.lower(), {}))
+        picture = self.plot(pil=True)
+        picture.thumbnail((_NOTEBOOK_SIDE, _NOTEBOOK_SIDE))
+        return encode_image(picture, "PNG")

@@ -1,28 +1,33 @@
 """Ways to run the forward pass, and the choice between them."""
 
+import os
+
 import torch
 
 from libreseg.errors import UsageError
-from libreseg.hub.checkpoint import Checkpoint
-from libreseg.runtimes.base import Runtime, TorchRuntime
+from libreseg.families.network import Network
+from libreseg.runtimes.base import Runtime
 from libreseg.runtimes.cpu import CpuRuntime, has_bf16
 from libreseg.runtimes.cuda import CudaRuntime
-from libreseg.runtimes.onnx import OnnxRuntime
+from libreseg.runtimes.portable import TorchRuntime
 
 Device = str | int | torch.device
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-_RUNTIMES = {"cpu": CpuRuntime, "cuda": CudaRuntime, "mps": TorchRuntime}
 
 
 def choose_device(device: Device) -> torch.device:
-    """ "auto" is CUDA, then MPS, then the CPU. A bare number is a CUDA device."""
+    """Take CUDA, then MPS, then the CPU for "auto". A bare number is a CUDA device."""
     name = str(device).lower()
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    kind, _, index = (f"cuda:{name}" if name.isdecimal() else name).partition(":")
-    if kind not in _RUNTIMES or (index and not index.isdecimal()):
+    if name.isdecimal():
+        name = f"cuda:{name}"
+    kind, _, index = name.partition(":")
+    if kind not in ("cpu", "cuda", "mps") or (index and not index.isdecimal()):
         raise UsageError(f"device={device!r}: pass 'auto', 'cpu', 'mps', 'cuda' or one GPU's number.")
+    if kind == "cuda" and not index:
+        index = os.environ.get("LOCAL_RANK", "")  # under torchrun, each process has a GPU of its own
     if int(index or 0) >= getattr(torch, kind).device_count():
         raise UsageError(f"device={device!r} is not available to torch here. Pass device='auto' or device='cpu'.")
     if kind == "cuda":
@@ -38,7 +43,11 @@ def choose_precision(precision: str, device: torch.device) -> str:
     return precision
 
 
-def make_runtime(checkpoint: Checkpoint, device: torch.device, precision: str) -> Runtime:
-    if checkpoint.graph:
-        return OnnxRuntime(checkpoint.graph)
-    return _RUNTIMES[device.type](checkpoint.network(), device, DTYPES[precision])
+def make_runtime(network: Network, device: torch.device, precision: str, compile: bool = False) -> Runtime:
+    """The quickest runtime for the device. It takes `network` over."""
+    if compile and (device.type != "cuda" or not network.compilable_parts()):
+        raise UsageError("compile=True is for EoMT on CUDA. Leave it out here.")
+    if device.type == "cuda":
+        return CudaRuntime(network, device, DTYPES[precision], compile)
+    runtime_type = CpuRuntime if device.type == "cpu" else TorchRuntime
+    return runtime_type(network, device, DTYPES[precision])

@@ -1,34 +1,27 @@
 """The CPU runtime: the quickest products that the processor has, and no work on padding or unsure queries."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from libreseg.networks.layers import Attention, Dense, Residual
-from libreseg.runtimes.base import Product, Queries, TorchRuntime, Window, stacked, unbatched
+from libreseg.families.layers import Attention, Dense, Residual
+from libreseg.runtimes import onednn
+from libreseg.runtimes.base import Queries, Window, class_probabilities, split_batch, stack_windows
+from libreseg.runtimes.memory import require_host_memory
+from libreseg.runtimes.portable import FusedLinear, TorchRuntime
 
-_TYPICAL_ROWS = 1600
 _ATTENTION_ROWS = 512
 
 
 def has_bf16() -> bool:
     """Whether bf16 products run in hardware; emulated, they are slower than fp32."""
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16")) and _onednn_runs(torch.bfloat16)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16")) and onednn.runs(torch.bfloat16)
 
 
-def _onednn_runs(dtype: torch.dtype) -> bool:
-    if not torch.backends.mkldnn.is_available() or not torch.cpu.get_capabilities().get("avx2"):
-        return False
-    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
-
-
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: bool = False) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "gelu" if gelu else "none", [], "none" if gelu else "")
-
-
-class InPlaceProduct(Product):
+class InPlaceLinear(FusedLinear):
     """A second buffer as large as the hidden layer would cost more in page faults than GELU does."""
 
     def multiply(self, x: Tensor) -> Tensor:
@@ -36,14 +29,14 @@ class InPlaceProduct(Product):
         return torch.ops.aten.gelu_(x) if self.gelu else x
 
 
-class PackedProduct(Product):
+class PackedLinear(FusedLinear):
     """The weights lie in oneDNN's own layout, and GELU is applied while the output is in cache."""
 
-    def stored(self, weight: Tensor) -> Tensor:
-        return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS)
+    def laid_out(self, weight: Tensor) -> Tensor:
+        return onednn.packed(weight)
 
     def multiply(self, x: Tensor) -> Tensor:
-        return _linear(x, self.weight, self.bias, self.gelu)
+        return onednn.linear(x, self.weight, self.bias, self.gelu)
 
 
 class TiledAttention(nn.Module):
@@ -53,45 +46,41 @@ class TiledAttention(nn.Module):
         batch, heads, rows, width = q.shape
         # Softmax ignores what all keys share; without it the scores are smaller and lose less to bf16's rounding.
         k = (k - k.mean(2, keepdim=True)) * width**-0.5
-        out = q.new_empty(batch, rows, heads, width)
-        pieces = -(-rows // _ATTENTION_ROWS)
+        output = q.new_empty(batch, rows, heads, width)
+        tiles = math.ceil(rows / _ATTENTION_ROWS)
         for image in range(batch):
             for head in range(heads):
                 keys, values = k[image, head].contiguous(), v[image, head].T.contiguous()
-                for tile, into in zip(q[image, head].chunk(pieces), out[image, :, head].chunk(pieces), strict=True):
-                    into.copy_(_linear(_linear(tile.contiguous(), keys).softmax(-1), values))
-        return out.flatten(2)
+                for tile, into in zip(q[image, head].chunk(tiles), output[image, :, head].chunk(tiles), strict=True):
+                    attention = onednn.linear(tile.contiguous(), keys).softmax(-1)
+                    into.copy_(onednn.linear(attention, values))
+        return output.flatten(2)
 
 
-class FusedAttention(Attention):
+class ContiguousAttention(Attention):
     """torch's kernel reads each head's keys and values many times, and is quicker when they lie together."""
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         return super().forward(q, k.contiguous(), v.contiguous())
 
 
-def _fused_attention_is_slow() -> bool:
-    """torch's fused kernel multiplies through MKL, which leaves AVX-512 unused on AMD processors."""
-    cpu = torch.cpu.get_capabilities()
-    return bool(cpu.get("avx512_f")) and "AMD" in str(cpu.get("cpu_name"))
-
-
 class CpuRuntime(TorchRuntime):
     def replacement(self, layer: nn.Module) -> nn.Module:
-        onednn = _onednn_runs(self.dtype)
+        cpu = torch.cpu.get_capabilities()
+        use_onednn = cpu.get("avx512_f") and onednn.runs(self.dtype)  # with only AVX2, MKL is a fifth quicker
         if isinstance(layer, Dense | Residual):
-            packed = onednn and torch.cpu.get_capabilities().get("avx512_f")  # with only AVX2, MKL is a fifth quicker
-            return (PackedProduct if packed else InPlaceProduct)(layer, self.device, self.dtype)
+            return (PackedLinear if use_onednn else InPlaceLinear)(layer, self.device, self.dtype)
         if isinstance(layer, Attention):
-            return TiledAttention() if onednn and _fused_attention_is_slow() else FusedAttention()
+            # torch's fused kernel multiplies through MKL, which leaves AVX-512 unused on AMD processors.
+            return TiledAttention() if use_onednn and "AMD" in str(cpu.get("cpu_name")) else ContiguousAttention()
         return layer
 
     @torch.no_grad()
-    def __call__(self, windows: Sequence[Window], conf: float | None) -> list[Queries]:
+    def __call__(self, windows: Sequence[Window], least_score: float | None) -> list[Queries]:
         """A window at a time: one fills the cores, and several only spill the cache."""
+        require_host_memory(self.network.pass_bytes(windows[0].side, self.dtype.itemsize))
         answers = []
         for window in windows:
-            pixels = stacked([window])[..., :3]
-            class_logits, masks = self.network(pixels, window.content, conf)
-            answers += unbatched(class_logits.softmax(-1), masks, self.network.stride)
+            class_logits, masks = self.network(stack_windows([window])[..., :3], window.content_hw, least_score)
+            answers += split_batch(class_probabilities(class_logits, masks), masks, self.network.stride)
         return answers

@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,88 +12,128 @@ from torch import Tensor
 from libreseg.data import SemanticDataset
 from libreseg.training.settings import Settings
 
-_SCALES = (0.75, 1.4)
-_FOCUS = 0.5
-"""The share of crops that are placed on a class drawn evenly from the image's, so that rare ones are seen."""
-_COLOR = 0.2
+_SMALLEST_SCALE, _LARGEST_SCALE = 0.75, 1.4
+_FOCUSED_SHARE = 0.5
+"""Of the crops, those that are placed on a class drawn evenly from the image's, so that rare ones are seen."""
+_FOCUS_STEP = 4
+_COLOR_JITTER = 0.2
 _CACHE_BYTES = 2**30
 _LUMA = np.array([0.299, 0.587, 0.114])
+_MID_GREY = 110
+
+
+class Sample(NamedTuple):
+    image: Image.Image
+    classes: np.ndarray
+
+
+class Crop(NamedTuple):
+    pixels: np.ndarray
+    """uint8 RGB (crop, crop, 3)"""
+    classes: np.ndarray
+    """int32 (crop, crop)"""
+
+
+class Batch(NamedTuple):
+    pixels: Tensor
+    classes: Tensor
+
+
+class _CropSpan(NamedTuple):
+    """Along one axis: the part of the image that a crop shows, and the crop's pixels that it fills."""
+
+    start: float
+    stop: float
+    length: int
+
+    def nearest_pixels(self) -> np.ndarray:
+        return (self.start + (np.arange(self.length) + 0.5) * (self.stop - self.start) / self.length).astype(np.int64)
 
 
 class Batches:
     def __init__(self, dataset: SemanticDataset, settings: Settings) -> None:
         self._dataset, self._settings = dataset, settings
-        self._cache: dict[int, tuple[Image.Image, np.ndarray]] = {}
-        self._room = _CACHE_BYTES
+        self._cache: dict[int, Sample] = {}
+        self._cache_room = _CACHE_BYTES
 
-    def __call__(self, number: int) -> tuple[Tensor, Tensor]:
-        """uint8 RGB (B, crop, crop, 3) and classes (B, crop, crop). Epochs run on, so every batch is full."""
-        settings, count, pairs = self._settings, len(self._dataset), []
-        for draw in range(number * settings.batch, (number + 1) * settings.batch):
-            image, classes = self._sample(int(_order(settings.seed, draw // count, count)[draw % count]))
-            chance = np.random.default_rng([settings.seed, 1, draw])
-            pairs.append(augmented(image, classes, settings, self._dataset.labels.ignore_index, chance))
-        pixels, targets = (torch.from_numpy(np.stack(side)) for side in zip(*pairs, strict=True))
-        return pixels, targets
+    def __call__(self, number: int) -> Batch:
+        """Epochs run on, so every batch is full."""
+        size = self._settings.batch
+        crops = [self._crop(draw) for draw in range(number * size, (number + 1) * size)]
+        pixels, classes = np.stack([crop.pixels for crop in crops]), np.stack([crop.classes for crop in crops])
+        return Batch(torch.from_numpy(pixels), torch.from_numpy(classes))
 
-    def _sample(self, index: int) -> tuple[Image.Image, np.ndarray]:
+    def _crop(self, draw: int) -> Crop:
+        seed, count = self._settings.seed, len(self._dataset)
+        epoch, position = divmod(draw, count)
+        sample = self._sample(int(_epoch_order(seed, epoch, count)[position]))
+        random = np.random.default_rng([seed, 1, draw])
+        return augmented(sample, self._settings, self._dataset.labels.ignore_index, random)
+
+    def _sample(self, index: int) -> Sample:
         """No larger than any crop needs, and kept while there is room."""
         if index in self._cache:
             return self._cache[index]
         image, classes = self._dataset[index]
-        scale = min(1, self._settings.imgsz * _SCALES[1] / min(image.size))
+        scale = min(1, self._settings.imgsz * _LARGEST_SCALE / min(image.size))
         size = (round(image.width * scale), round(image.height * scale))
         mask = Image.fromarray(classes).resize(size, Image.Resampling.NEAREST)
-        sample = image.resize(size, Image.Resampling.BILINEAR), np.asarray(mask)
-        if self._room > 0:
+        sample = Sample(image.resize(size, Image.Resampling.BILINEAR), np.asarray(mask))
+        if self._cache_room > 0:
             self._cache[index] = sample
-            self._room -= 6 * size[0] * size[1]
+            self._cache_room -= sample.classes.size * (4 + sample.classes.itemsize)
         return sample
 
 
 @lru_cache(maxsize=4)
-def _order(seed: int, epoch: int, count: int) -> np.ndarray:
+def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
     return np.random.default_rng([seed, 0, epoch]).permutation(count)
 
 
-def augmented(
-    image: Image.Image, classes: np.ndarray, settings: Settings, ignore: int, chance: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
+def augmented(sample: Sample, settings: Settings, ignore: int, random: np.random.Generator) -> Crop:
     """A square crop at a random scale, flip and colour. Where the image is too small, black that is ignored."""
-    crop = settings.crop
-    zoom = settings.imgsz / min(image.size) * math.exp(chance.uniform(*np.log(_SCALES)))
-    focus = _focus(classes, ignore, chance) if chance.random() < _FOCUS else None
-    lengths, starts, stops, picks = [], [], [], []
-    for axis, whole in enumerate(classes.shape):
-        lengths.append(max(1, min(crop, int(whole * zoom))))
-        span = min(whole, lengths[-1] / zoom)
-        start = focus[axis] - span * chance.uniform(0.2, 0.8) if focus else chance.uniform(0, whole - span)
-        starts.append(min(max(start, 0), whole - span))
-        stops.append(min(whole, starts[-1] + span))
-        picks.append((starts[-1] + (np.arange(lengths[-1]) + 0.5) * span / lengths[-1]).astype(np.int64))
-    piece = image.resize(
-        (lengths[1], lengths[0]), Image.Resampling.BILINEAR, (starts[1], starts[0], stops[1], stops[0])
+    image, classes = sample
+    scale = math.exp(random.uniform(math.log(_SMALLEST_SCALE), math.log(_LARGEST_SCALE)))
+    zoom = settings.imgsz / min(image.size) * scale
+    focus = _focus(classes, ignore, random) if random.random() < _FOCUSED_SHARE else None
+    rows, columns = (
+        _crop_span(length, settings.crop, zoom, focus[axis] if focus else None, random)
+        for axis, length in enumerate(classes.shape)
     )
-    direction = -1 if chance.random() < 0.5 and settings.flip else 1
-    pixels, target = np.zeros((crop, crop, 3), np.uint8), np.full((crop, crop), ignore, np.int32)
-    pixels[: lengths[0], : lengths[1]] = np.asarray(_recolored(piece, chance))[:, ::direction]
-    target[: lengths[0], : lengths[1]] = classes[picks[0]][:, picks[1][::direction]]
-    return pixels, target
+    box = (columns.start, rows.start, columns.stop, rows.stop)
+    piece = image.resize((columns.length, rows.length), Image.Resampling.BILINEAR, box)
+    direction = -1 if random.random() < 0.5 and settings.flip else 1
+
+    side = settings.crop
+    crop = Crop(np.zeros((side, side, 3), np.uint8), np.full((side, side), ignore, np.int32))
+    filled = (slice(rows.length), slice(columns.length))
+    crop.pixels[filled] = np.asarray(_recolored(piece, random))[:, ::direction]
+    crop.classes[filled] = classes[rows.nearest_pixels()][:, columns.nearest_pixels()[::direction]]
+    return crop
 
 
-def _focus(classes: np.ndarray, ignore: int, chance: np.random.Generator) -> tuple[int, int] | None:
-    coarse = classes[::4, ::4]
+def _crop_span(image_length: int, crop: int, zoom: float, focus: int | None, random: np.random.Generator) -> _CropSpan:
+    length = max(1, min(crop, int(image_length * zoom)))
+    shown = min(image_length, length / zoom)
+    start = random.uniform(0, image_length - shown) if focus is None else focus - shown * random.uniform(0.2, 0.8)
+    start = min(max(start, 0), image_length - shown)
+    return _CropSpan(start, min(image_length, start + shown), length)
+
+
+def _focus(classes: np.ndarray, ignore: int, random: np.random.Generator) -> tuple[int, int] | None:
+    """The row and column of a pixel of a class drawn evenly from those in the mask."""
+    coarse = classes[::_FOCUS_STEP, ::_FOCUS_STEP]
     present = np.unique(coarse[coarse != ignore])
     if not len(present):
         return None
-    row, column = chance.choice(np.argwhere(coarse == chance.choice(present)))
-    return 4 * int(row), 4 * int(column)
+    row, column = random.choice(np.argwhere(coarse == random.choice(present)))
+    return _FOCUS_STEP * int(row), _FOCUS_STEP * int(column)
 
 
-def _recolored(image: Image.Image, chance: np.random.Generator) -> Image.Image:
+def _recolored(image: Image.Image, random: np.random.Generator) -> Image.Image:
     """Brightness, contrast, saturation and a colour cast, as one affine map."""
-    brightness, contrast, saturation = np.exp(chance.uniform(-_COLOR, _COLOR, 3))
-    cast = np.exp(chance.uniform(-_COLOR, _COLOR, (3, 1)) / 5)
+    brightness, contrast, saturation = np.exp(random.uniform(-_COLOR_JITTER, _COLOR_JITTER, 3))
+    cast = np.exp(random.uniform(-_COLOR_JITTER, _COLOR_JITTER, (3, 1)) / 5)
     mixing = contrast * (saturation * np.eye(3) + (1 - saturation) * _LUMA)
-    matrix = brightness * cast * np.hstack([mixing, np.full((3, 1), 110 * (1 - contrast))])
-    return image.convert("RGB", tuple(matrix.flatten().tolist()))
+    offset = np.full((3, 1), _MID_GREY * (1 - contrast))
+    return image.convert("RGB", tuple((brightness * cast * np.hstack([mixing, offset])).flatten().tolist()))

@@ -1,98 +1,99 @@
-"""What a training run is asked for, and the values that it runs with."""
+"""Training's options: their limits, their defaults, and which of them a resumed run may change."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from numbers import Real
-from typing import Any
+import statistics
+from collections.abc import Mapping
+from typing import Annotated, Any
 
-import torch
+import msgspec
+from msgspec import Meta
 
-from libreseg.errors import UsageError, require_count
-from libreseg.files import PathLike
-from libreseg.hub.catalogue import Card
-from libreseg.hub.checkpoint import Checkpoint
+from libreseg.data.base import LabelScan
+from libreseg.errors import UsageError
 from libreseg.inference.options import check_imgsz
+from libreseg.labels import Labels
+from libreseg.training.initial import InitialModel
 
-EPOCHS = 30
+_DEFAULT_EPOCHS = 30
+_SMALLEST_SIDE, _LARGEST_DEFAULT_SIDE = 64, 512
+_CHANGEABLE_ON_RESUME = ("epochs", "time", "patience")
 
+_Count = Annotated[int, Meta(ge=1)]
+_Index = Annotated[int, Meta(ge=0)]
+_Positive = Annotated[float, Meta(gt=0)]
+_Weight = Annotated[float, Meta(ge=0)]
 
-@dataclass(frozen=True)
-class Start:
-    """The model to train."""
-
-    name: str
-    checkpoint: Checkpoint
-    card: Card | None
-    device: torch.device
-    precision: str
-
-
-@dataclass(frozen=True)
-class Place:
-    project: PathLike
-    name: str
-    exist_ok: bool
-    resume: bool
+Overrides = dict[str, Any]
+"""The settings that the user passed."""
 
 
-@dataclass(frozen=True)
-class Asked:
-    """The user's arguments; None leaves one to the defaults."""
-
-    epochs: int | None
-    time: float | None
-    batch: int | None
-    imgsz: int | None
-    lr0: float | None
-    seed: int | None
-    patience: int | None
-    freeze: int | None
-    ce: float | None
-    dice: float | None
-    class_weights: Sequence[float] | None
-    flip: bool | None
-
-    def given(self) -> dict[str, Any]:
-        """Those that were passed, checked, as plain JSON values."""
-        given = {key: value for key, value in asdict(self).items() if value is not None}
-        for key, least in (("epochs", 1), ("batch", 1), ("imgsz", 64), ("seed", 0), ("patience", 0), ("freeze", 0)):
-            if key in given:
-                require_count(key, given[key], least)
-                given[key] = int(given[key])
-        if "imgsz" in given:
-            check_imgsz(given["imgsz"])
-        for key in given.keys() & {"time", "lr0", "ce", "dice"}:
-            given[key] = _number(key, given[key], zero=key in ("ce", "dice"))
-        if self.ce == self.dice == 0:
-            raise UsageError("ce=0 and dice=0 leave no loss to learn from. Raise one of them.")
-        if self.class_weights is not None:
-            given["class_weights"] = [_number("class_weights", weight, zero=True) for weight in self.class_weights]
-        return given
-
-
-@dataclass(frozen=True)
-class Settings:
-    """Stored in the last checkpoint, so that a resumed run goes on as it began."""
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Stored in the last checkpoint, so that a resumed run goes on as it began. `LibreYOLO.train` describes them."""
 
     model: str
     data: str
-    batch: int
-    imgsz: int
-    crop: int
-    lr0: float
-    freeze: int
-    epochs: int | None = None
-    time: float | None = None
-    seed: int = 0
-    patience: int = 20
-    ce: float = 1.0
-    dice: float = 1.0
-    class_weights: list[float] | None = None
+    batch: _Count
+    imgsz: Annotated[int, Meta(ge=_SMALLEST_SIDE)]
+    crop: _Count
+    lr0: _Positive
+    freeze: _Index
+    epochs: _Count | None = None
+    time: _Positive | None = None
+    seed: _Index = 0
+    patience: _Index = 20
+    ce: _Weight = 1.0
+    dice: _Weight = 1.0
+    class_weights: list[_Weight] | None = None
     flip: bool = True
 
 
-def _number(key: str, value: Any, zero: bool) -> float:
-    if not isinstance(value, Real) or not math.isfinite(value) or value < 0 or not (zero or value):
-        raise UsageError(f"{key}={value!r}: pass a number {'of 0 or more' if zero else 'above 0'}.")
-    return float(value)
+def overrides_among(arguments: Mapping[str, Any], patch_size: int) -> Overrides:
+    """Those of `train`'s arguments that are settings and were passed, checked, as plain JSON values."""
+    overrides = {}
+    for field in msgspec.structs.fields(Settings):
+        value = arguments.get(field.name)
+        if value is None or field.name in ("model", "data"):
+            continue
+        plain = _plain(value)
+        try:
+            overrides[field.name] = msgspec.convert(plain, field.type)
+        except msgspec.ValidationError as error:
+            raise UsageError(f"{field.name}={value!r} is not valid: {error}.") from error
+        if not all(map(math.isfinite, plain if isinstance(plain, list) else [plain])):
+            raise UsageError(f"{field.name}={value!r}: pass finite numbers.")
+    if "imgsz" in overrides:
+        check_imgsz(overrides["imgsz"], patch_size)
+    if overrides.get("ce") == overrides.get("dice") == 0:
+        raise UsageError("ce=0 and dice=0 leave no loss to learn from. Raise one of them.")
+    return overrides
+
+
+def new_settings(model: InitialModel, data: str, labels: Labels, scan: LabelScan, overrides: Overrides) -> Settings:
+    """A trained model keeps its own input size; a new one follows the data's usual short side, within limits."""
+    checkpoint = model.checkpoint
+    recipe, patch = checkpoint.family.recipe_type, checkpoint.family.patch_size
+    usual_side = round(recipe.zoom * statistics.median(map(min, scan.sizes_hw)) / patch) * patch
+    imgsz = overrides.get("imgsz") or checkpoint.imgsz or min(max(usual_side, _SMALLEST_SIDE), _LARGEST_DEFAULT_SIDE)
+    class_weights = overrides.get("class_weights")
+    if class_weights is not None and (len(class_weights) != len(labels) or not any(class_weights)):
+        raise UsageError(f"class_weights needs {len(labels)} numbers, one per class, and not all 0.")
+    defaults = recipe.defaults(checkpoint.config, imgsz, model.device.type == "cpu", checkpoint.is_trained)._asdict()
+    defaults |= {"imgsz": imgsz, "epochs": None if "time" in overrides else _DEFAULT_EPOCHS}
+    return Settings(model.name, data, **defaults | overrides)
+
+
+def resumed_settings(stored: Settings, data: str | None, overrides: Overrides) -> Settings:
+    """Only the run's length, its patience and where its data lies may change."""
+    for key, value in overrides.items():
+        if key not in _CHANGEABLE_ON_RESUME and value != getattr(stored, key):
+            raise UsageError(
+                f"{key}={value!r}, but the run began with {getattr(stored, key)!r}. Leave it out to resume."
+            )
+    return msgspec.structs.replace(stored, **overrides, data=data or stored.data)
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's and torch's numbers and arrays as Python's."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return [_plain(entry) for entry in value] if isinstance(value, list | tuple) else value

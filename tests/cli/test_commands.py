@@ -1,12 +1,14 @@
+import inspect
 import json
 import shlex
 from pathlib import Path
 
 import pytest
+from libreseg_cli.commands import cli
 from libreseg_cli.main import run
 from support import python
 
-from libreseg import cards, to_json
+from libreseg import LibreYOLO, cards, to_json
 
 
 @pytest.fixture
@@ -72,12 +74,14 @@ def test_a_damaged_file_exits_3_after_the_rest(command, folder):
         ("val model=demo-panoptic data=gone.yaml", 3, "gone.yaml"),
         ("train model=demo-panoptic data=shapes", 2, "semantic"),
         ("export model=demo-panoptic task=semantic format=tflite", 2, "onnx"),
-        ("export model=demo-panoptic task=semantic path=file/a.onnx", 5, "file/a.onnx"),
+        ("export model=demo-panoptic task=semantic path=set.yaml", 5, "set.yaml exists"),
+        ("export model=demo-panoptic task=semantic precision=fp16", 2, "always fp32"),
         ("score truth=file pred=file", 3, "JSON"),
     ],
 )
 def test_one_message_and_its_exit_code(command, line, expected, words):
     Path("file").touch()
+    Path("set.yaml").write_text("mine")
     code, out, err = command(line)
     assert (code, out, err.count("Error: ")) == (expected, "", 1) and words in err.splitlines()[-1]
 
@@ -102,6 +106,7 @@ def test_models_and_check(command, dataset):
 def test_only_a_model_needs_torch(dataset):
     code = """
 import sys
+from libreseg_cli.commands import cli
 from libreseg_cli.main import run
 for line in ("--help", "predict --help", "models"):
     assert run(line.split()) == 0 and "numpy" not in sys.modules
@@ -113,10 +118,12 @@ print("torch" in sys.modules)
     assert python(code).stdout.endswith("False\n")
 
 
+@pytest.mark.slow
 def test_the_offline_checks_need_no_extra():
     code = """
 import sys
 sys.modules.update(dict.fromkeys("av scipy timm torchvision onnx ray transformers cv2 pillow_heif".split()))
+from libreseg_cli.commands import cli
 from libreseg_cli.main import run
 assert run("train model=LibreUNetn-semantic data=shapes epochs=1".split()) == 0
 assert run("predict model=demo-panoptic save=True".split()) == 0
@@ -124,3 +131,20 @@ assert run("val model=demo-panoptic data=shapes".split()) == 0
 assert run("export model=runs/train/weights/best-semantic.safetensors".split()) == 1
 """
     assert python(code, env={"HF_HUB_OFFLINE": "1"}).stderr.splitlines()[-1].endswith('pip install ".[onnx]"')
+
+
+@pytest.mark.parametrize("name", ["predict", "val", "train", "export"])
+def test_the_options_are_pythons_arguments(name):
+    own = set(inspect.signature(getattr(LibreYOLO, name)).parameters) - {"self"}
+    factory = set(inspect.signature(LibreYOLO).parameters)
+    options = {parameter.name for parameter in cli.commands[name].params} - {"json", "per_class"}
+    assert options <= own | factory
+    assert own - options <= {"stream", "on_error", "color_format", "confidence"}
+
+
+def test_a_program_with_no_console(monkeypatch, folder, capsys):
+    monkeypatch.setattr("sys.stderr", None)
+    assert len(LibreYOLO("demo-panoptic")("photos", save=True)) == 12 and capsys.readouterr().out == ""
+    monkeypatch.setattr("sys.stdout", None)
+    assert run(["val", "model=demo-panoptic", "data=shapes"]) == 0
+    assert run(["val", "model=demo-panoptic", "data=gone.yaml"]) == 3

@@ -8,7 +8,7 @@ from support import edited_json, saved
 
 from libreseg import DataError, check, score
 from libreseg.data import PanopticDataset, shapes
-from libreseg.data.coco import read_ids
+from libreseg.formats.coco import read_ids
 
 BASE = "val: images/val\nannotations: panoptic/val.json\n"
 

@@ -7,7 +7,7 @@ from support import SHARED, needs_shared, saved
 
 from libreseg import DataError, check
 from libreseg.data import SemanticDataset
-from libreseg.data.masks import read_values
+from libreseg.formats.masks import read_values
 
 
 def row(*values, dtype=np.uint8):

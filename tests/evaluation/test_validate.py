@@ -1,4 +1,3 @@
-import math
 from pathlib import Path
 
 import numpy as np
@@ -83,4 +82,11 @@ def test_score_on_binary_masks(foreground):
     saved(Path("true/a.png"), np.array([[0, 255, 255, 255]], np.uint8))
     saved(Path("pred/a.png"), np.array([[0, 0, foreground, foreground]], np.uint8))
     assert score("true", "pred")["fitness"] == pytest.approx((1 / 2 + 2 / 3) / 2)
-    assert math.isnan(score("true", "pred", ignore_index=255)["per_class"]["1"]["IoU"])
+    assert score("true", "pred", ignore_index=255)["fitness"] == pytest.approx((1 / 2 + 2 / 3) / 2)
+
+
+def test_score_takes_memory_for_the_values_that_occur():
+    saved(Path("true/a.png"), np.array([[0, 7, 33001, 33001, 65535]], np.uint16))
+    saved(Path("pred/a.png"), np.array([[0, 7, 7, 33001, 0]], np.uint16))
+    per_class = score("true", "pred")["per_class"]
+    assert {name: row["IoU"] for name, row in per_class.items()} == {"0": 1, "7": 0.5, "33001": 0.5}

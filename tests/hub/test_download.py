@@ -11,7 +11,7 @@ import pytest
 from safetensors.torch import save
 from support import python, seeded_transformers, serving
 
-from libreseg.hub.catalogue import find_card
+from libreseg.hub.resolve import find_card
 
 CARD = find_card("LibreEoMTs-panoptic")
 FETCH = """
@@ -96,6 +96,7 @@ def test_offline_with_an_empty_cache(hub):
     assert "HF_HUB_OFFLINE" in hub.fetch(HF_HUB_OFFLINE="1").stderr and not hub.requests
 
 
+@pytest.mark.slow
 def test_a_cut_connection_never_leaves_half_a_model(hub):
     hub.cuts = 1000
     assert f"Cannot download {CARD.repo}" in hub.fetch().stderr

@@ -8,9 +8,10 @@ from safetensors.torch import save_file
 from support import same, scene, seeded_transformers
 
 from libreseg import LibreYOLO, ModelError, UsageError, cards
-from libreseg.hub.catalogue import ASSETS, find_card, label_set
-from libreseg.hub.checkpoint import read_tensors
-from libreseg.hub.resolve import task_in_name
+from libreseg.hub.catalogue import ASSETS, label_set, read_card
+from libreseg.hub.reading import read_metadata, read_tensors
+from libreseg.hub.resolve import find_card
+from libreseg.tasks import TASKS, task_in_name
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +26,7 @@ def stored(name, content):
 
 @pytest.mark.parametrize("card", cards(), ids=lambda card: card.name)
 def test_every_card_is_whole(card):
-    assert find_card(f"{card.name.upper()}.PT") is card and task_in_name(card.name) == card.task
+    assert find_card(f"{card.name.upper()}.PT") is card and task_in_name(card.name) is TASKS[card.task]
     assert card.revision == "main" or len(card.revision) == 40
     if card.labels:
         labels = label_set(card.labels)
@@ -40,11 +41,10 @@ def test_every_card_is_whole(card):
         ("a-panoptic-1280", "panoptic"),
         ("b-semantic (1).pt", "semantic"),
         ("my-semiconductor.pt", None),
-        ("a-panoptic/best.pt", None),
     ],
 )
 def test_task_from_the_name(name, task):
-    assert task_in_name(name) == task
+    assert task_in_name(name) is TASKS.get(task)
 
 
 def test_an_unknown_name_suggests_the_nearest():
@@ -98,7 +98,7 @@ def test_save_gives_one_file_that_opens_alike(demo, name):
 
 
 def test_format_1_stays_readable_and_a_newer_one_says_so():
-    tensors, metadata = read_tensors(ASSETS / "demo-panoptic.safetensors")
+    tensors, metadata = (read(ASSETS / "demo-panoptic.safetensors") for read in (read_tensors, read_metadata))
     description = json.loads(metadata["libreseg"])
     assert description["format_version"] == 1
     save_file(tensors, "new.safetensors", {"libreseg": json.dumps(description | {"format_version": 99})})
@@ -146,3 +146,14 @@ def test_a_panoptic_model_neither_trains_nor_exports(demo):
     for method in (demo.train, demo.export):
         with pytest.raises(NotImplementedError, match="predict, val and save"):
             method()
+
+
+def test_a_card_is_read_with_its_types():
+    card = Path("mine-semantic.yaml")
+    fields = "family: eomt\ntask: semantic\nsize: s\nlicense: MIT\n"
+    card.write_text(fields + "config: {widths: [8, 16], rotary: false, eps: 1.0e-5}")
+    assert read_card(card).config == {"widths": [8, 16], "rotary": False, "eps": 1e-5}
+    for wrong in ("imgsz: large", "imgsize: 640"):
+        card.write_text(fields + wrong)
+        with pytest.raises(ModelError, match=r"mine-semantic\.yaml.*imgs"):
+            read_card(card)

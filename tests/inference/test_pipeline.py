@@ -1,15 +1,14 @@
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import reference
 import torch
-from support import same, saved, scene, seeded_transformers
+from support import all_same, resaved, saved, scene, seeded_transformers, spy_on_passes
 
 from libreseg import DataError, LibreYOLO, ModelError, UsageError
 from libreseg.data import shapes
-from libreseg.sources import listing
+from libreseg.sources import frames
 
 
 @pytest.mark.parametrize("size", [(100, 64), (50, 170), (77, 77)])
@@ -41,23 +40,21 @@ def test_any_shape_gives_a_map_and_a_picture(demo, demo_semantic, size):
 
 def test_a_batch_changes_nothing(demo):
     images = [scene(1), scene(2, (90, 200)), scene(3, (300, 100))]
-    assert all(map(same, demo(images, batch=3), map(demo, images)))
+    assert all_same(demo(images, batch=3), map(demo, images))
 
 
-def test_no_pass_holds_more_than_batch_windows(demo_semantic, monkeypatch, tmp_path):
-    replace(demo_semantic._checkpoint, fit="windows").save(path := tmp_path / "w.safetensors")
-    model, sizes = LibreYOLO(path, device="cpu"), []
+def test_no_pass_holds_more_than_batch_windows(demo_semantic, monkeypatch):
+    model = LibreYOLO(resaved(demo_semantic, "w.safetensors", fit="windows"), device="cpu")
     images = [scene(1), scene().resize((640, 64)), scene(2, (64, 64)), scene(3, (64, 64))]
-    alone, call = [model(image) for image in images], type(model._runtime).__call__
-    monkeypatch.setattr(type(model._runtime), "__call__", lambda s, w, c: sizes.append(len(w)) or call(s, w, c))
-    assert all(map(same, model(images, batch=3), alone))
+    alone = [model(image) for image in images]
+    sizes = spy_on_passes(model, monkeypatch)
+    assert all_same(model(images, batch=3), alone)
     assert sizes == [3, 3, 3, 3, 2]
 
 
 def test_large_photos_go_fewer_to_a_pass(demo, monkeypatch):
-    sizes, call = [], type(demo._runtime).__call__
-    monkeypatch.setattr(type(demo._runtime), "__call__", lambda s, w, c: sizes.append(len(w)) or call(s, w, c))
-    monkeypatch.setattr("libreseg.inference.pipeline._BATCH_PIXELS", 2 * 160 * 120)
+    sizes = spy_on_passes(demo, monkeypatch)
+    monkeypatch.setattr("libreseg.inference.batching.AHEAD_BYTES", 2 * 160 * 120 * 4)
     assert len(demo([scene()] * 5, batch=32)) == 5 and sizes == [2, 2, 1]
 
 
@@ -67,14 +64,14 @@ def test_calls_leave_nothing_on_the_model(demo):
     stream = demo(images, stream=True)
     first = next(stream)
     assert {row["name"] for row in demo(images[0], classes=["Sky"], imgsz=128).summary()} == {"sky"}
-    assert all(map(same, [first, *stream], expected))
+    assert all_same([first, *stream], expected)
     with ThreadPoolExecutor(4) as pool:
-        assert all(map(same, pool.map(demo, images), expected))
+        assert all_same(pool.map(demo, images), expected)
 
 
 def test_a_stream_reads_only_a_little_ahead(demo, tmp_path, monkeypatch):
-    path, reads, read = saved(tmp_path / "a.png", scene()), [], listing.read_image
-    monkeypatch.setattr(listing, "read_image", lambda *a: reads.append(1) or read(*a))
+    path, reads, read = saved(tmp_path / "a.png", scene()), [], frames.read_image
+    monkeypatch.setattr(frames, "read_image", lambda *a: reads.append(1) or read(*a))
     next(iter(demo([path] * 2000, stream=True, save=True)))
     assert 1 <= len(reads) <= 16
 
@@ -115,8 +112,11 @@ def test_a_bad_argument_is_named_at_once(demo, arguments):
         demo(scene(), stream=True, **arguments)
 
 
-def test_nan_is_an_error_and_not_an_empty_map(demo, tmp_path):
-    checkpoint = demo._checkpoint
-    replace(checkpoint, weights=checkpoint.weights | {"norm.bias": torch.full((96,), torch.nan)}).save(tmp_path / "m")
-    with pytest.raises(ModelError, match="NaN"):
-        LibreYOLO(tmp_path / "m")(scene())
+@pytest.mark.parametrize("task", ["panoptic", "semantic"])
+@pytest.mark.parametrize("key", ["norm.bias", "mask_head.4.bias", "upscale.1.norm.weight"])
+@pytest.mark.parametrize(("value", "message"), [(torch.nan, "hold NaN"), (3e38, "network gave NaN")])
+def test_nan_is_an_error_and_not_an_empty_map(demo, task, key, value, message):
+    weights = {name: tensor.float() for name, tensor in demo._checkpoint.weights.items()}
+    weights[key][3] = value  # the second is finite, and overflows in the network
+    with pytest.raises(ModelError, match=message):
+        LibreYOLO(resaved(demo, "m", weights=weights), task)(scene())

@@ -4,10 +4,9 @@ import math
 import numpy as np
 import pytest
 import torch
-from support import saved
 
 from libreseg import DataError, UsageError, to_json
-from libreseg.data.coco import ids_picture
+from libreseg.formats.coco import encode_ids
 from libreseg.metrics import PanopticQuality
 
 
@@ -85,7 +84,8 @@ def test_random_maps_agree_with_hotcoco(seed, tmp_path):
         )
         halves[image % 2].update(prediction, predicted, truth, true)
         for side, ids, segments in (("true", truth, true), ("pred", prediction, predicted)):
-            saved(tmp_path / side / f"{image}.png", ids_picture(ids))
+            (tmp_path / side).mkdir(exist_ok=True)
+            (tmp_path / side / f"{image}.png").write_bytes(encode_ids(ids))
             info = [segment | {"area": int((ids == segment["id"]).sum())} for segment in segments]
             sides[side].append({"image_id": image, "file_name": f"{image}.png", "segments_info": info})
     categories = [{"id": at, "name": str(at), "isthing": int(at < 2)} for at in range(4)]

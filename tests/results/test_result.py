@@ -9,11 +9,11 @@ from PIL import Image
 from support import scene
 
 from libreseg import Result, UsageError
-from libreseg.results import overlay
-from libreseg.results.colors import class_color, instance_color
+from libreseg.drawing import overlay
+from libreseg.drawing.colors import class_color, instance_color
+from libreseg.drawing.text import caption
 from libreseg.results.maps import PanopticMap
-from libreseg.results.text import caption
-from libreseg.results.tracking import Tracker
+from libreseg.tasks.panoptic.tracking import ThingTracker
 
 
 def boxes(*placed, size=(200, 300)):
@@ -41,6 +41,7 @@ def test_the_contract(demo):
         "square",
         "triangle",
     ]
+    assert repr(pan) == "<PanopticMap 160x120, 6 regions>"
     assert "2 circle" in str(result) and pickle.loads(pickle.dumps(result)).summary() == result.summary()
     assert (
         result.numpy().cpu().plot() == np.asarray(result.plot(pil=True))[..., ::-1]
@@ -97,15 +98,13 @@ def test_labels_lie_inside_their_segments_and_scale(scale):
     ring = np.ones((200, 300), np.int32)
     ring[40:160, 40:260] = 0  # so the segment's centre is not in it
     ring = ring.repeat(scale, 0).repeat(scale, 1)
-    result = Result(
-        Image.new("RGB", ring.shape[::-1]), {0: "frame"}, panoptic=PanopticMap(ring, [{"id": 1, "category_id": 0}])
-    )
+    result = Result(Image.new("RGB", ring.shape[::-1]), PanopticMap(ring, [{"id": 1, "category_id": 0}]), {0: "frame"})
     label = (result.plot() != result.plot(labels=False)).any(2)
     assert ring[label].all() and label.any(1).sum() >= 8 * scale
 
 
 def test_tinting_in_bands_leaves_no_seams(monkeypatch):
-    result = Result(scene(size=(300, 200)), {0: "a"}, panoptic=boxes((0, 16, 10, 48), (0, 33, 99, 80)))
+    result = Result(scene(size=(300, 200)), boxes((0, 16, 10, 48), (0, 33, 99, 80)), {0: "a"})
     whole = result.plot()
     monkeypatch.setattr(overlay, "_BAND_PIXELS", 1)
     assert (result.plot() == whole).all()
@@ -128,9 +127,9 @@ def test_an_object_keeps_its_colour_through_reordering_and_a_gap():
         boxes((0, 110, 110, 40)),
         boxes((0, 150, 250, 30), (0, 14, 14, 40), (1, 110, 110, 40)),
     ]
-    tracker = Tracker()
+    tracker = ThingTracker()
     for frame in frames:
         tracker.update(frame)
     assert [[s["instance"] for s in frame.segments_info] for frame in frames] == [[0, 1], [1, 0], [1], [2, 0, 0]]
-    first, second = (Result(Image.new("RGB", (300, 200)), {0: "a"}, panoptic=f).plot(labels=False) for f in frames[:2])
+    first, second = (Result(Image.new("RGB", (300, 200)), f, {0: "a"}).plot(labels=False) for f in frames[:2])
     assert (first[30, 30] == second[30, 30]).all() and (first[30, 30] != first[120, 120]).any()

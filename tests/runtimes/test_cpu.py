@@ -3,26 +3,43 @@ import torch
 from support import scene
 
 from libreseg import LibreYOLO, UsageError
-from libreseg.networks.layers import Attention
-from libreseg.runtimes import choose_device, choose_precision, cpu
-from libreseg.runtimes.base import TorchRuntime, Window
+from libreseg.families.layers import Attention
+from libreseg.runtimes import choose_device, choose_precision, cpu, onednn
+from libreseg.runtimes.base import Window
+from libreseg.runtimes.portable import TorchRuntime
+
+PATHS = {
+    "AVX2 only": ({"avx2": True}, cpu.InPlaceLinear, cpu.ContiguousAttention),
+    "Arm": ({}, cpu.InPlaceLinear, cpu.ContiguousAttention),
+    "Intel with AVX-512": ({"avx2": True, "avx512_f": True}, cpu.PackedLinear, cpu.ContiguousAttention),
+    "AMD with AVX-512": ({"avx2": True, "avx512_f": True}, cpu.PackedLinear, cpu.TiledAttention),
+    "AMD without torch's private names": ({"avx2": True, "avx512_f": True}, cpu.InPlaceLinear, cpu.ContiguousAttention),
+}
 
 
-@pytest.mark.parametrize("path", ["default", "AMD with AVX-512", "Intel with AVX-512", "no oneDNN"])
-def test_every_cpu_path_equals_the_plain_network(demo, monkeypatch, path):
-    real = dict(torch.cpu.get_capabilities())
-    pretended = {"default": real, "no oneDNN": {}}.get(path, real | {"avx512_f": True, "cpu_name": path})
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: pretended)
+@pytest.mark.parametrize("path", PATHS)
+def test_each_cpu_takes_its_layers_and_equals_the_plain_network(demo, monkeypatch, path):
+    capabilities, linear, attention = PATHS[path]
+    if linear is cpu.PackedLinear and not onednn.runs(torch.float32):
+        pytest.skip("needs oneDNN on x86-64")
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities | {"cpu_name": path})
+    if "private" in path:
+        monkeypatch.setattr(torch.ops, "mkldnn", object())
     image, checkpoint = scene(size=(192, 192)), demo._checkpoint
+    runtime = cpu.CpuRuntime(checkpoint.network(), torch.device("cpu"), torch.float32)
+    for block in runtime.network.blocks:
+        assert {type(layer) for layer in (block.qkv, block.proj, block.fc1, block.fc2)} == {linear}
+        assert type(block.attention) is attention
+
     pixels = torch.frombuffer(bytearray(image.tobytes()), dtype=torch.uint8).view(1, 192, 192, 3)
     classes, masks = checkpoint.network().float()(pixels)
-    for kind in (cpu.CpuRuntime, TorchRuntime):
-        (found,) = kind(checkpoint.network(), torch.device("cpu"), torch.float32)([Window(image, (0, 0), 192)], None)
-        torch.testing.assert_close(torch.from_numpy(found.probs), classes[0].softmax(-1)[:, :-1], atol=1e-4, rtol=0)
-        torch.testing.assert_close(found.masks, masks[0], atol=2e-3, rtol=1e-4)
+    for one in (runtime, TorchRuntime(checkpoint.network(), torch.device("cpu"), torch.float32)):
+        (queries,) = one([Window(image, 0, 0, 192)], None)
+        torch.testing.assert_close(torch.from_numpy(queries.probs), classes[0].softmax(-1)[:, :-1], atol=1e-4, rtol=0)
+        torch.testing.assert_close(queries.masks, masks[0], atol=2e-3, rtol=1e-4)
 
 
-@pytest.mark.skipif(not cpu._onednn_runs(torch.float32), reason="needs oneDNN on x86-64")
+@pytest.mark.skipif(not onednn.runs(torch.float32), reason="needs oneDNN on x86-64")
 def test_tiled_attention_over_several_tiles():
     q, k, v = torch.randn(2, 3, 1100, 64), torch.randn(2, 3, 1205, 64) + 2, torch.randn(2, 3, 1205, 64)
     torch.testing.assert_close(cpu.TiledAttention()(q, k, v), Attention()(q, k, v), atol=1e-5, rtol=0)
@@ -49,3 +66,10 @@ def test_auto_takes_cuda_then_mps_then_cpu(monkeypatch, cuda, mps, expected):
 def test_a_bad_device_is_named(device):
     with pytest.raises(UsageError, match="device="):
         choose_device(device)
+
+
+def test_under_torchrun_each_process_opens_its_own_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setenv("LOCAL_RANK", "2")
+    assert [str(choose_device(device)) for device in ("auto", "cuda", 1)] == ["cuda:2", "cuda:2", "cuda:1"]

@@ -1,10 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 from support import needs_cuda, scene
 
 from libreseg import LibreYOLO
-from libreseg.inference import contest
+from libreseg.tasks.panoptic import assignment
 
 pytestmark = needs_cuda
 SIZES = [(160, 120), (90, 140), (333, 250), (64, 64), (700, 30)]
@@ -28,12 +29,12 @@ def test_eager_and_replayed_passes_equal_the_cpu(task, precision, least):
     for _ in range(3):
         found = model(IMAGES, batch=8)
         assert agreement(found, expected) > least
-    assert found[0].map.data.is_cuda and model._runtime._graphs
+    assert found[0].map.data.is_cuda and model._runtime._recordings
 
 
 def test_boxes_and_areas_of_grouped_and_tiled_images(demo, monkeypatch):
     model = LibreYOLO("demo-panoptic", precision="fp32")
-    monkeypatch.setattr(contest, "_GPU_VALUES", 2**18)
+    monkeypatch.setattr(assignment, "_GPU_VALUES", 2**18)
     for found, expected in zip(model(IMAGES[:10]), demo(IMAGES[:10]), strict=True):
         for one, other in zip(found.panoptic.segments_info, expected.panoptic.segments_info, strict=True):
             assert one["area"] == int(found.panoptic.segment_mask(one["id"]).sum())
@@ -47,8 +48,12 @@ def test_threads_may_record_and_replay_at_once(demo):
             assert agreement(found, expected) > 0.998
 
 
-def test_compiled(demo):
-    assert agreement(LibreYOLO("demo-panoptic", compile=True)(IMAGES, batch=8), demo(IMAGES)) > 0.998
+def test_compiled(demo, monkeypatch):
+    compiled, compile = [], torch.compile
+    monkeypatch.setattr(torch, "compile", lambda part, **options: compiled.append(part) or compile(part, **options))
+    model = LibreYOLO("demo-panoptic", compile=True)
+    assert agreement(model(IMAGES, batch=8), demo(IMAGES)) > 0.998
+    assert {type(part.__self__).__name__ for part in compiled} == {"Block", "Upscale"} and model._runtime._recordings
 
 
 def test_val_and_saving(demo):

@@ -7,9 +7,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from libreseg.inference.options import Options
-from libreseg.inference.pipeline import Pipeline
-from libreseg.runtimes.base import TorchRuntime
-from libreseg.sources.listing import Source
+from libreseg.loading import make_pipeline
+from libreseg.runtimes.portable import TorchRuntime
+from libreseg.sources.frames import frames_of
+from libreseg.sources.source import open_source
 
 
 class OneDevice(TorchDispatchMode):
@@ -34,11 +35,11 @@ class OneDevice(TorchDispatchMode):
 
 def run(model, confident, images):
     checkpoint = model._checkpoint
-    pipeline = Pipeline(
+    pipeline = make_pipeline(
         checkpoint, TorchRuntime(checkpoint.network(), torch.device("meta"), torch.half), Options(192, 8)
     )
     with OneDevice(confident) as mode:
-        results = [result for _, result in pipeline.run(Source.of(images).frames())]
+        results = [result for _, result in pipeline.segment(frames_of(open_source(images)))]
     assert [(result.orig_shape, result.map.data.is_meta) for result in results] == [
         (i.size[::-1], True) for i in images
     ]

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageChops
+from PIL import ImageChops
 from support import SHARED, needs_shared, scene, serving, write_clip
 
 from libreseg import DataError
-from libreseg.sources import video
+from libreseg.formats import video
 
 av = pytest.importorskip("av")
 
@@ -80,9 +80,9 @@ def test_a_live_source_is_not_read_ahead(demo, monkeypatch):
         clip = video.Clip(Fraction(30), None)
         for index in range(99):
             read.append(source)
-            yield Image.new("RGB", (32, 32)), index, Fraction(index, 30), clip
+            yield video.VideoFrame(av.VideoFrame.from_image(scene()), Fraction(1), index, Fraction(index, 30), clip)
 
-    monkeypatch.setattr("libreseg.sources.listing.read_video", camera)
+    monkeypatch.setattr("libreseg.sources.frames.live_frames", camera)
     assert next(demo("0", stream=True)).path == "camera 0" and read == [0]
 
 

@@ -8,13 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import python, saved
+from support import QUICK, python, saved
 
 from libreseg import DataError, LibreYOLO, UsageError
-from libreseg.hub.checkpoint import read_checkpoint
-from libreseg.training import loop, record
-
-QUICK = {"epochs": 3, "imgsz": 64, "batch": 21, "verbose": False}  # 64 images leave a last batch of one
+from libreseg.hub.reading import read_checkpoint
+from libreseg.training.folder import TrainingFolder
+from libreseg.training.optimizer import Optimizer
 
 
 def unet():
@@ -30,6 +29,7 @@ def log(outcome):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_it_learns_and_a_new_process_gets_the_logged_score():
     model = unet()
     outcome = model.train("shapes", epochs=6, imgsz=64)
@@ -52,10 +52,10 @@ def test_a_seed_fixes_the_run_and_leaves_torchs_own_alone():
 
 
 @pytest.mark.parametrize(
-    ("where", "calls"), [((loop._Loop, "_step"), 0), ((loop._Loop, "_step"), 6), ((record, "publish"), 3)]
+    ("where", "calls"), [((Optimizer, "step"), 0), ((Optimizer, "step"), 6), ((TrainingFolder, "save_best"), 1)]
 )
-def test_resume_after_an_interruption_ends_where_an_unbroken_run_does(where, calls, monkeypatch):
-    whole, original, left = unet().train("shapes", name="whole", **QUICK), getattr(*where), iter(range(calls))
+def test_resume_after_an_interruption_ends_where_an_unbroken_run_does(where, calls, monkeypatch, trained_run):
+    whole, original, left = trained_run, getattr(*where), iter(range(calls))
 
     def interrupted(*arguments):
         if next(left, None) is None:
@@ -65,7 +65,9 @@ def test_resume_after_an_interruption_ends_where_an_unbroken_run_does(where, cal
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(*where, interrupted)
         unet().train("shapes", **QUICK)
-    model = unet() if calls else LibreYOLO(f"runs/train/{record.LAST}", device="cpu", precision="fp32")
+    model = (
+        unet() if calls else LibreYOLO("runs/train/weights/last-semantic.safetensors", device="cpu", precision="fp32")
+    )
     resumed = model.train(resume=True)
     torch.testing.assert_close(weights(resumed), weights(whole), atol=0, rtol=0)
     assert resumed["save_dir"].endswith("train") and [row["step"] for row in log(resumed)] == ["4", "8", "12"]
@@ -118,6 +120,7 @@ def test_a_bad_argument_is_named_before_a_folder_is_made(bad):
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_two_processes_under_torchrun():
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
     launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "-m", "libreseg_cli"]

@@ -7,11 +7,12 @@ import torch.nn.functional as F
 from PIL import Image
 
 from libreseg import LibreYOLO
+from libreseg.families.eomt.recipe import EomtRecipe, resized_kernel
+from libreseg.families.losses import LossWeights, pixel_loss, set_loss, soft_targets
 from libreseg.labels import Labels
-from libreseg.training.batches import augmented
-from libreseg.training.losses import pixel_loss, set_loss, shares
-from libreseg.training.recipes import EomtRecipe, _resized_kernel
-from libreseg.training.settings import Settings, Start
+from libreseg.training.batches import Sample, augmented
+from libreseg.training.initial import InitialModel, initial_network
+from libreseg.training.settings import Settings
 
 SETTINGS = Settings("", "", batch=1, imgsz=96, crop=96, lr0=1, freeze=0)
 
@@ -20,7 +21,7 @@ SETTINGS = Settings("", "", batch=1, imgsz=96, crop=96, lr0=1, freeze=0)
 def test_augmentation_keeps_labels_on_their_pixels_and_invents_none(seed):
     chance = np.random.default_rng(seed)
     mask = (10 * chance.integers(0, 2, (4, 6))).astype(np.uint8).repeat(20, 0).repeat(20, 1)
-    pixels, target = augmented(Image.fromarray(mask * 25).convert("RGB"), mask, SETTINGS, 255, chance)
+    pixels, target = augmented(Sample(Image.fromarray(mask * 25).convert("RGB"), mask), SETTINGS, 255, chance)
     known = target != 255
     assert set(np.unique(target)) <= {0, 10, 255} and not pixels[~known].any()
     middle = (int(pixels[known, 1].min()) + int(pixels[known, 1].max())) / 2
@@ -30,15 +31,17 @@ def test_augmentation_keeps_labels_on_their_pixels_and_invents_none(seed):
 def test_pixel_loss_is_cross_entropy_plus_dice():
     logits, target, weights = torch.randn(2, 3, 8, 8), torch.randint(3, (2, 8, 8)), torch.tensor([1.0, 2, 5])
     target[0, :4] = 255
-    truth, known = shares(target, 3, 1), target != 255
+    truth, known = soft_targets(target, 3, 1), target != 255
     expected = F.cross_entropy(logits, target, weights, ignore_index=255)
-    torch.testing.assert_close(pixel_loss(logits.log_softmax(1), truth, 1, 0, weights), expected)
+    torch.testing.assert_close(pixel_loss(logits.log_softmax(1), truth, LossWeights(1, 0, weights)), expected)
     probs = logits.softmax(1)
     dices = [
         (2 * probs[:, c][target == c].sum() + 1) / (probs[:, c][known].sum() + (target == c).sum() + 1)
         for c in range(3)
     ]
-    torch.testing.assert_close(pixel_loss(logits.log_softmax(1), truth, 0, 3, torch.ones(3)), 3 - sum(dices))
+    torch.testing.assert_close(
+        pixel_loss(logits.log_softmax(1), truth, LossWeights(0, 3, torch.ones(3))), 3 - sum(dices)
+    )
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -65,14 +68,20 @@ def test_set_loss_equals_the_best_of_all_assignments(seed):
     expected = (
         2 * F.cross_entropy(classes, wanted, torch.tensor([1, 1, 1, 1, 0.1])) + sum(map(mask_cost, best, present)) / 3
     )
-    found = set_loss(classes[None], masks[None], shares(target[None], 4, 1), torch.arange(4)[None], 1, 1, torch.ones(4))
+    found = set_loss(
+        classes[None],
+        masks[None],
+        soft_targets(target[None], 4, 1),
+        torch.arange(4)[None],
+        LossWeights(1, 1, torch.ones(4)),
+    )
     torch.testing.assert_close(found, expected)
 
 
 def test_a_rebuilt_head_keeps_the_classes_that_stay():
     checkpoint = LibreYOLO("demo-panoptic", "semantic")._checkpoint
-    start = Start("demo", checkpoint, None, torch.device("cpu"), "fp32")
-    recipe = EomtRecipe.fresh(start, Labels(("moon", "Circle")), SETTINGS)
+    start = InitialModel("demo", checkpoint, None, torch.device("cpu"), "fp32")
+    recipe = EomtRecipe(initial_network(start, Labels(("moon", "Circle")), 96))
     assert torch.equal(recipe.network.class_head.weight[1:], checkpoint.weights["class_head.weight"][[2, 5]].float())
     rates = {parameter: group["share"] for group in recipe.parameter_groups() for parameter in group["params"]}
     by_depth = [rates[block.fc1.weight] for block in recipe.network.blocks] + [rates[recipe.network.queries]]
@@ -81,5 +90,5 @@ def test_a_rebuilt_head_keeps_the_classes_that_stay():
 
 def test_the_resized_patch_kernel_answers_alike():
     kernel, patch = torch.randn(4, 3, 14, 14), torch.randn(2, 3, 14, 14)
-    found = F.conv2d(F.interpolate(patch, 16, mode="bicubic"), _resized_kernel(kernel))
+    found = F.conv2d(F.interpolate(patch, 16, mode="bicubic"), resized_kernel(kernel))
     torch.testing.assert_close(found, F.conv2d(patch, kernel), atol=2e-3, rtol=0)

@@ -1,0 +1,261 @@
+"""predict and val, for any model that can give a Segmenter."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack
+from dataclasses import astuple, replace
+from typing import Any, Literal, TypedDict, Unpack, overload
+
+from libreseg import prediction
+from libreseg.cluster import Cluster, shareable_items
+from libreseg.errors import DataError, UsageError
+from libreseg.evaluation.val import ValOutputs, gather, metrics_of
+from libreseg.evaluation.validation import Validation
+from libreseg.files import PathLike, stamp
+from libreseg.inference.options import Options
+from libreseg.inference.segmenter import OnError, RemoteSegmenter, Segmenter
+from libreseg.labels import Classes, Labels
+from libreseg.progress import note
+from libreseg.results.result import Result
+from libreseg.runs.location import RunLocation
+from libreseg.runs.predictions import PredictionRun, SavePlan
+from libreseg.runs.run import Run
+from libreseg.sources.source import open_source
+from libreseg.tasks import Task, names_of_tasks
+
+Collection = list[Any] | tuple[Any, ...] | Iterator[Any]
+
+
+class PredictArguments(TypedDict, total=False):
+    """`predict`'s keywords, for its overloads."""
+
+    conf: float | None
+    classes: Classes | None
+    imgsz: int | None
+    batch: int | None
+    confidence: bool
+    vid_stride: int
+    color_format: str
+    save: bool
+    save_masks: bool
+    save_json: bool
+    project: PathLike
+    name: str
+    exist_ok: bool
+    resume: bool
+    ray: bool | str
+    on_error: OnError | None
+    verbose: bool
+
+
+class Predictor(ABC):
+    """A subclass sets `_task` and `_labels`, and says how to make its segmenter. A call leaves nothing on it."""
+
+    _task: Task
+    _labels: Labels
+
+    @abstractmethod
+    def _segmenter(self, options: Options) -> Segmenter:
+        """Raises UsageError for an option that the model cannot honour."""
+
+    @abstractmethod
+    def _identity(self) -> str:
+        """Differs between models whose results may, so that a resumed run does not mix them."""
+
+    def _remote_segmenter(self, options: Options) -> RemoteSegmenter:
+        raise UsageError("This model does not run on Ray. Leave ray= out.")
+
+    @property
+    def task(self) -> str:
+        """Such as "panoptic" or "semantic"."""
+        return self._task.name
+
+    @property
+    def names(self) -> dict[int, str]:
+        """Class names by index."""
+        return self._labels.by_index
+
+    # A path or an array may turn out to hold several images, and then gives a list. It is typed as a Result all the
+    # same: a Result acts as a list of itself, so code for either case checks.
+    @overload
+    def predict(
+        self, source: object, *, stream: Literal[True], **arguments: Unpack[PredictArguments]
+    ) -> Generator[Result, None, None]: ...
+    @overload
+    def predict(  # type: ignore[overload-overlap]
+        self, source: Collection, *, stream: Literal[False] = False, **arguments: Unpack[PredictArguments]
+    ) -> list[Result]: ...
+    @overload
+    def predict(
+        self, source: object, *, stream: Literal[False] = False, **arguments: Unpack[PredictArguments]
+    ) -> Result: ...
+    @overload
+    def predict(
+        self, source: object, *, stream: bool, **arguments: Unpack[PredictArguments]
+    ) -> Result | list[Result] | Generator[Result, None, None]: ...
+    def predict(
+        self,
+        source: object,
+        *,
+        conf: float | None = None,
+        classes: Classes | None = None,
+        imgsz: int | None = None,
+        batch: int | None = None,
+        confidence: bool = False,
+        stream: bool = False,
+        vid_stride: int = 1,
+        color_format: str = "bgr",
+        save: bool = False,
+        save_masks: bool = False,
+        save_json: bool = False,
+        project: PathLike = "runs",
+        name: str = "predict",
+        exist_ok: bool = False,
+        resume: bool = False,
+        ray: bool | str = False,
+        on_error: OnError | None = None,
+        verbose: bool = True,
+    ) -> Result | list[Result] | Generator[Result, None, None]:
+        """Segment one image, which gives a Result, or several or a video, which give a list of them.
+
+        Args:
+            source: A file, folder, glob, text file of paths, URL, stream or camera's number; a PIL image, bytes, or an
+                array or tensor with 1, 3 or 4 channels first or last; or a list or iterator of these.
+            conf: From 0 to 1. Panoptic: the class probability that a segment must pass, by default 0.8. Semantic:
+                pixels of lower confidence become the ignore index.
+            classes: Indices or names to keep. The rest becomes void.
+            imgsz: The network's input side, a multiple of 16. By default, the model's.
+            batch: The most network inputs in a pass. By default, what fits a GPU's free memory, up to 32; else 1.
+            confidence: Semantic: also return each pixel's confidence, float32 (H, W).
+            stream: Give a generator, which reads only a little ahead.
+            vid_stride: Take every nth frame of a video or an iterator.
+            color_format: "bgr" or "rgb": the channel order of NumPy arrays. PIL images and tensors are RGB.
+            save: Write each overlay, or a video of them.
+            save_masks: Write each class map as a PNG.
+            save_json: Panoptic: write COCO panoptic PNGs and their JSON.
+            project: The folder of all runs.
+            name: This run's folder in `project`. A number is added if it exists.
+            exist_ok: Add to that folder even if it exists.
+            resume: Go on with the latest run of the same model, source and settings, and skip what it has done.
+            ray: Run on Ray: True, or a cluster's address.
+            on_error: Gets the DataError of each unreadable image, which is then left out.
+            verbose: Show progress and notes on stderr.
+        """
+        options = self._options(imgsz, batch, conf, classes, confidence)
+        segmenter = self._segmenter(options)
+        wanted = self._wanted_writers(save=save, save_masks=save_masks, save_json=save_json)
+        if resume and not wanted:
+            raise UsageError("resume=True goes on with saved outputs. Also pass save, save_masks or save_json.")
+        listed = open_source(source, color_format, vid_stride)
+        cluster = Cluster(ray, self._remote_segmenter(options)) if ray else None
+        if cluster:
+            shareable_items(listed)
+        on_error = on_error or (_report_skipped if listed.search else None)
+
+        writers = {argument: writer_type(self._labels) for argument, writer_type in self._task.writer_types.items()}
+        run = None
+        if wanted:
+            settings = [*self._settings(options), vid_stride]
+            plan = SavePlan(RunLocation(project, name, exist_ok), resume, self._labels, writers, wanted, settings)
+            run = PredictionRun(plan, listed, verbose)
+            listed = run.remaining()
+        wanted_writers = {argument: writers[argument] for argument in wanted}
+        if cluster:
+            encoded = cluster.segment_and_encode(self._task, listed, wanted_writers, on_error)
+        else:
+            encoded = prediction.segment_and_encode(segmenter, self._task, listed, wanted_writers, on_error)
+        predictions = prediction.saved(encoded, listed, run, verbose)
+        if stream:
+            return prediction.results_of(predictions)
+        results = prediction.result_list(predictions)
+        return results[0] if listed.single and results and results[0].frame_idx is None else results
+
+    __call__ = predict
+
+    def val(
+        self,
+        data: PathLike,
+        *,
+        split: str = "val",
+        conf: float | None = None,
+        imgsz: int | None = None,
+        batch: int | None = None,
+        save_json: bool = False,
+        plots: bool = False,
+        project: PathLike = "runs",
+        name: str = "val",
+        exist_ok: bool = False,
+        ray: bool | str = False,
+        verbose: bool = True,
+    ) -> dict[str, Any]:
+        """Score the model on a dataset, at its labels' resolution.
+
+        Args:
+            data: The dataset's YAML file, or "shapes".
+            split: "train", "val" or "test".
+            conf: As in `predict`.
+            imgsz: As in `predict`.
+            batch: As in `predict`.
+            save_json: Panoptic: write the predictions as COCO panoptic files, with the dataset's own ids.
+            plots: Draw the scores by class, and the worst images beside their truth.
+            project: The folder of all runs.
+            name: This run's folder in `project`. A number is added if it exists.
+            exist_ok: Write in that folder even if it exists.
+            ray: Run on Ray: True, or a cluster's address.
+            verbose: Show progress and notes on stderr.
+
+        Returns:
+            The task's `metrics/...` as fractions, `fitness` (PQ or mIoU), `speed/..._ms` and `per_class`.
+        """
+        options = self._options(imgsz, batch, conf)
+        segmenter = self._segmenter(options)
+        self._wanted_writers(save_json=save_json)
+        cluster = Cluster(ray, self._remote_segmenter(options)) if ray else None
+        validation = Validation(self._task, data, split, self._labels, verbose)
+        with ExitStack() as stack:
+            outputs = None
+            if save_json or plots:
+                run = stack.enter_context(Run(RunLocation(project, name, exist_ok).create()))
+                outputs = ValOutputs(run, validation, save_json, plots)
+                data_file = validation.dataset.config.file
+                outputs.begin([*self._settings(options), str(data_file), stamp(data_file), split])
+            if cluster:
+                parts = cluster.score(validation, save_json)
+            else:
+                parts = validation.score_each(segmenter, range(len(validation)), save_json)
+            total = gather(validation, parts, outputs, verbose)
+            if outputs:
+                outputs.finish(total, self._task, segmenter)
+                note(f"Saved to {outputs.run.folder}", verbose)
+        return metrics_of(total)
+
+    def _options(
+        self,
+        imgsz: int | None,
+        batch: int | None,
+        conf: float | None,
+        classes: Classes | None = None,
+        confidence: bool = False,
+    ) -> Options:
+        if confidence and not self._task.has_confidence:
+            able = names_of_tasks(lambda task: task.has_confidence)
+            raise UsageError(f"confidence=True is for {able} models; {self.task} segments carry a score each.")
+        indices = None if classes is None or not self._labels else self._labels.indices(classes, "classes")
+        return Options(imgsz, batch, conf, indices, confidence)
+
+    def _wanted_writers(self, **arguments: bool) -> list[str]:
+        wanted = [argument for argument, is_wanted in arguments.items() if is_wanted]
+        if lacking := [argument for argument in wanted if argument not in self._task.writer_types]:
+            able = names_of_tasks(lambda task: lacking[0] in task.writer_types)
+            raise UsageError(
+                f"{lacking[0]}=True is for {able} models. For a {self.task} one, use predict's save_masks=True."
+            )
+        return wanted
+
+    def _settings(self, options: Options) -> list[str]:
+        """All that shapes a result."""
+        return [self._identity(), repr(astuple(replace(options, batch=None)))]
+
+
+def _report_skipped(error: DataError) -> None:
+    note(f"Skipped: {error}")

@@ -1,0 +1,1 @@
+"""Output folders: choosing one, owning it, and writing predictions into it."""

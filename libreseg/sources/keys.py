@@ -1,0 +1,50 @@
+"""Naming each item's outputs."""
+
+import os
+import re
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from libreseg.sources import urls
+
+_NAME_BYTES = 200
+
+
+class Keys:
+    """Relative paths without extension that mirror the source's folders, and differ even where case is ignored."""
+
+    def __init__(self, root: str) -> None:
+        self._prefix = os.path.join(root, "") if root else None
+        self._uses: dict[str, int] = {}
+        self._unnamed = 0
+
+    def claim(self, value: Any) -> str:
+        if isinstance(value, Path):
+            return self._claim_name(self._relative(value))
+        if isinstance(value, str):
+            return self._claim_name(PurePosixPath(urls.file_name(value)))
+        key = f"camera{value}" if isinstance(value, int) else f"image{self._unnamed}"
+        self._unnamed += 1  # counted and not recorded, since an iterator may never end
+        return self._claim_free(key) if key in self._uses else key
+
+    def _relative(self, path: Path) -> PurePosixPath:
+        absolute = os.path.abspath(path)
+        if self._prefix and absolute.startswith(self._prefix):
+            return PurePosixPath(absolute.removeprefix(self._prefix).replace(os.sep, "/"))
+        return PurePosixPath(path.name)
+
+    def _claim_name(self, path: PurePosixPath) -> str:
+        stem = os.fsencode(path.stem)[:_NAME_BYTES].decode(errors="ignore") or "image"
+        key = str(path.with_name(stem))
+        numbered = re.fullmatch(r"image(\d+)", key, re.IGNORECASE)
+        if key.casefold() in self._uses or (numbered and int(numbered[1]) < self._unnamed):
+            key += path.suffix[:8].replace(".", "_") or "_"
+        return self._claim_free(key)
+
+    def _claim_free(self, wanted: str) -> str:
+        key = wanted
+        while key.casefold() in self._uses:
+            self._uses[wanted.casefold()] += 1
+            key = f"{wanted}-{self._uses[wanted.casefold()]}"
+        self._uses[key.casefold()] = 1
+        return key

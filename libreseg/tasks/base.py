@@ -1,0 +1,63 @@
+"""The Task seam: all that differs between panoptic, semantic and any other kind of segmentation.
+
+A task's module imports torch only inside `make_decoder`, so that `score` and `check` can do without it.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from libreseg.data.base import Dataset
+from libreseg.inference.options import Fit, Options
+from libreseg.labels import Labels
+from libreseg.runs.writers import COMMON_WRITERS, Writer
+from libreseg.tasks.evaluator import Evaluator
+from libreseg.tasks.saved import SavedScorer
+
+if TYPE_CHECKING:
+    from libreseg.inference.decoding import Decoder
+
+
+class Tracker(Protocol):
+    """Serves one video."""
+
+    def update(self, map: Any) -> None:
+        """Number the objects of the next frame's map, in place."""
+
+
+class Report(NamedTuple):
+    """The tables that val prints. The first key and the first column are the headline score."""
+
+    keys: tuple[str, ...]
+    """Of the scores, after `metrics/`."""
+    class_columns: tuple[str, ...]
+    """Of each row of `per_class`."""
+    groups: Mapping[str, str] = {"all": ""}
+    """The summary's rows, and the suffix of each one's keys."""
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    suffixes: tuple[str, ...]
+    """What may follow a hyphen in a model's name to say that it has this task. `task=` takes them too."""
+    fit: Fit
+    """For a checkpoint that does not say."""
+    make_decoder: Callable[[Labels, Options], "Decoder"]
+    dataset_type: type[Dataset]
+    evaluator_type: type[Evaluator]
+    report: Report
+    default_conf: float | None = None
+    writer_types: Mapping[str, type[Writer]] = field(default_factory=lambda: COMMON_WRITERS)
+    """By the argument of predict that asks for each."""
+    make_tracker: Callable[[], Tracker] | None = None
+    saved_scorer: SavedScorer | None = None
+    also_runs_on: tuple[str, ...] = ()
+    """The other tasks whose checkpoints it can decode."""
+    needs_things: bool = False
+    """Whether a model must say which of its classes are countable."""
+    needs_one_window: bool = False
+    has_confidence: bool = False
+    """Whether its maps can carry each pixel's confidence."""
+    trains: bool = False
+    exports: bool = False

@@ -1,0 +1,58 @@
+"""Comparing a model's maps with a dataset's truth."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+from PIL import Image
+
+from libreseg.labels import Labels, match_classes
+from libreseg.metrics.common import Scores
+from libreseg.results.maps import Map
+
+
+class PredictionFile(NamedTuple):
+    """What val saves of one image."""
+
+    name: str
+    content: bytes
+    entry: Any
+    """What the index says about it."""
+
+
+class Evaluator(ABC):
+    """Holds nothing about predictions, so any thread or machine can use it."""
+
+    index_name: str | None = None
+    """The file that lists the saved predictions, for a task whose val has `save_json`."""
+
+    def __init__(self, dataset: Any, model_labels: Labels) -> None:
+        self.dataset = dataset
+        self.labels: Labels = dataset.labels
+        model_indices = match_classes(self.labels.names, model_labels.names, "the dataset", "the model")
+        self.dataset_class_of = {model_index: index for index, model_index in enumerate(model_indices)}
+        """For each of the model's classes that the dataset has."""
+
+    @abstractmethod
+    def empty_scores(self) -> Scores: ...
+
+    @abstractmethod
+    def translate(self, map: Any) -> Map:
+        """A predicted map in the dataset's classes. Classes that it lacks become void."""
+
+    @abstractmethod
+    def score(self, index: int, map: Any) -> Scores:
+        """Of one translated map."""
+
+    @abstractmethod
+    def truth(self, index: int) -> Map:
+        """For drawing."""
+
+    def charts(self, scores: Any) -> dict[str, Image.Image]:
+        """By file name: those that only this task has."""
+        return {}
+
+    def encode_prediction(self, index: int, map: Any) -> PredictionFile:
+        raise NotImplementedError
+
+    def encode_index(self, entries: list[Any]) -> bytes:
+        raise NotImplementedError
