@@ -1,5 +1,6 @@
 """Frames from a video container as a player shows them, through PyAV."""
 
+import errno
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,6 +28,8 @@ _FILE_OPTIONS = {
 }
 _FORMATS_THAT_STATE_A_DURATION = {"asf", "flv", "matroska"}
 _MISSING_FRAMES_TOLERATED = 3
+_HANGING_UP = (errno.EIO, errno.EPIPE, errno.ECONNRESET)
+"""How FFmpeg reports that an RTMP server has ended its stream."""
 
 
 @dataclass
@@ -115,12 +118,17 @@ def video_frames(container: Any, name: str, stride: int = 1, live: bool = False)
 def _decode(container: Any, video: Any, name: str, live: bool) -> Iterator[Any]:
     packets = 0
     seconds = 0.0  # of any track, since sound may outlast the picture
-    for packet in container.demux():
-        if (start := packet.dts if packet.pts is None else packet.pts) is not None:
-            seconds = max(seconds, float((start + (packet.duration or 0)) * packet.time_base))
-        if packet.stream.index == video.index:
-            packets += bool(packet.size)
-            yield from packet.decode()
+    try:
+        for packet in container.demux():
+            if (start := packet.dts if packet.pts is None else packet.pts) is not None:
+                seconds = max(seconds, float((start + (packet.duration or 0)) * packet.time_base))
+            if packet.stream.index == video.index:
+                packets += bool(packet.size)
+                yield from packet.decode()
+    except OSError as error:
+        if not live or error.errno not in _HANGING_UP:
+            raise
+        yield from video.decode(None)
     if not live and _ends_early(container, video, packets, seconds):
         raise DataError(f"{name} is cut off after {packets} frames. Replace it with a whole copy.")
 

@@ -179,3 +179,12 @@ def test_a_faulty_yaml_names_the_cause(dataset, text, message):
     (dataset / "data.yaml").write_text(text)
     with pytest.raises(DataError, match=message):
         PanopticDataset(dataset)
+
+
+def test_a_list_file_that_names_a_missing_image_is_reported(dataset):
+    (dataset / "data.yaml").write_text("val: list.txt\nannotations: panoptic/val.json")
+    (dataset / "list.txt").write_text("images/val/064.png\nimages/val/065.png\n")
+    assert len(PanopticDataset(dataset)) == 2
+    (dataset / "list.txt").write_text("images/val/064.png\nimages/val/O65.png\n")
+    with pytest.raises(DataError, match=r"list\.txt lists .*O65\.png"):
+        PanopticDataset(dataset)

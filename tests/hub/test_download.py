@@ -30,13 +30,14 @@ COMMAND = "from libreseg_cli.main import main; main()"
 def hub(tmp_path):
     network = seeded_transformers(classes=133)
     files = {"config.json": network.config.to_json_string().encode(), "model.safetensors": save(network.state_dict())}
-    hub = SimpleNamespace(files=files, requests=[], status=200, cuts=0, delay=0)
+    hub = SimpleNamespace(files=files, requests=[], status=200, cuts=0, delay=0, by_repo={})
 
     def answer(request):
         found = re.fullmatch(r"/[^/]+/[^/]+/resolve/([^/]+)/([^?]+).*", request.path)
         revision, name = found.groups() if found else ("", request.path)
         hub.requests.append((request.command, revision, name, request.headers["Authorization"]))
         headers = {"X-Repo-Commit": CARD.revision}
+        files = hub.files | hub.by_repo.get(request.path.split("/")[2], {})
         if hub.status != 200 or name not in files:
             return (
                 (404, headers | {"X-Error-Code": "EntryNotFound"}, b"") if hub.status == 200 else (hub.status, {}, b"")
@@ -113,3 +114,27 @@ def test_two_processes_at_once(hub):
 def test_a_repo_without_safetensors_gives_its_other_file(hub):
     hub.files["pytorch_model.bin"] = hub.files.pop("model.safetensors")
     assert hub.fetch().stdout.strip().endswith("pytorch_model.bin")
+
+
+def test_a_repo_is_judged_by_its_settings_before_its_weights_download(hub):
+    code = """
+import sys, libreseg
+for repo in sys.argv[1:]:
+    try:
+        print(libreseg.LibreYOLO(repo).imgsz)
+    except libreseg.ModelError as error:
+        print(error)
+"""
+    config = json.loads(hub.files["config.json"])
+    hub.files["config.json"] = json.dumps(config | {"id2label": dict(enumerate(map(str, range(133))))}).encode()
+    hub.files["preprocessor_config.json"] = json.dumps({"size": {"shortest_edge": 96}}).encode()
+    hub.by_repo = {
+        "giant-sem": {"config.json": json.dumps(config | {"use_swiglu_ffn": True}).encode()},
+        "unnamed-sem": {"config.json": json.dumps(config).encode()},
+        "bicubic-sem": {"preprocessor_config.json": b'{"resample": 3}'},
+    }
+    repos = [f"me/{name}" for name in (*hub.by_repo, "taskless", "good-sem")]
+    lines = python(code, *repos, env=hub.env).stdout.splitlines()
+    for line, expected in zip(lines, ["use_swiglu_ffn", "names=", "resample", "task=", "96"], strict=True):
+        assert expected in line
+    assert [request[0] for request in hub.requests if request[2] == "model.safetensors"].count("GET") == 1

@@ -1,3 +1,4 @@
+import glob
 import io
 import os
 import time
@@ -5,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import same, saved, scene, serving
+from support import needs_linux, same, saved, scene, serving
 
 from libreseg import DataError, Result, UsageError
 from libreseg.sources import urls
@@ -108,3 +109,38 @@ def test_urls(demo, folder, monkeypatch):
             with pytest.raises(DataError, match=message) as caught:
                 demo(f"{private}/{name}")
             assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("pattern", ["**/*.jpg", "**", "*/*/*.jpg"])
+def test_a_glob_passes_over_earlier_outputs(demo, pattern):
+    for name in ("a/b/1.jpg", "a/c/2.jpg", "a/.hidden/3.jpg"):
+        saved(Path(name), scene())
+    assert [len(demo(pattern, save=True)) for _ in range(3)] == [2, 2, 2]
+    assert len(demo("runs/predict2/**/*.jpg")) == 2 and len(demo("runs/predict*/b/*.jpg")) == 3
+
+
+def test_folders_that_all_link_to_each_other_are_searched_once():
+    for number in range(14):
+        saved(Path(f"in/{number}/a.jpg"), scene(size=(8, 8)))
+        for other in range(14):
+            os.symlink(f"../{other}", f"in/{number}/to{other}")
+    os.symlink("itself", "in/itself")
+    for source in ("in", "in/**/*.jpg", "in/**/**/a.jpg"):
+        assert len({os.path.realpath(path) for path in paths(source)}) == len(paths(source)) == 14
+
+
+@pytest.mark.parametrize(
+    "pattern", ["**/*.jpg", "*/*.jpg", "a/**/b/*.jpg", "?/[bc]/*", "a/**", "**/.*/*.jpg"]
+)
+def test_a_glob_matches_what_pythons_does(pattern):
+    for name in ("x.jpg", "a/y.jpg", "a/b/z.jpg", "a/c/b/w.jpg", "d/b/v.jpg", "d/.e/u.jpg", "d/.t.jpg"):
+        saved(Path(name), scene(size=(8, 8)))
+    assert sorted(paths(pattern)) == sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))
+
+
+@needs_linux
+@pytest.mark.parametrize("name", ["x.jpg", "x.mp4", "x.txt"])
+def test_a_pipe_is_refused_and_not_waited_for(demo, name):
+    os.mkfifo(name)
+    with pytest.raises(DataError, match="not a regular file"):
+        demo(name)

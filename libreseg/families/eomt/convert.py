@@ -138,4 +138,5 @@ def _row_length(positions: Tensor) -> int:
     lengths = [length for length in range(side // 3, 3 * side) if count % length == 0]
     peaks = [length for length in lengths if likeness(length) > max(likeness(length - 1), likeness(length + 1))]
     best = max(peaks, key=likeness, default=side)
-    return best if likeness(best) > max(likeness(side), 0) + 0.2 else side
+    is_clearly_better = likeness(best) > 0.3 and 1 - likeness(best) < 0.7 * (1 - likeness(side))
+    return best if is_clearly_better else side
