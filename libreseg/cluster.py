@@ -91,7 +91,8 @@ class Cluster:
     def _connect(self, ray: Any) -> None:
         if ray.is_initialized():
             return
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        if os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0") == "0":
+            os.environ.setdefault("RAY_USAGE_STATS_REPORT_URL", "off")  # or Ray would report that it does not report
         try:
             ray.init(None if self.address is True else self.address, include_dashboard=False, log_to_driver=False)
         except (ConnectionError, ValueError) as error:

@@ -3,6 +3,7 @@
 import os
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from docs_examples import run_page
@@ -75,6 +76,12 @@ def test_predict_keeps_order_reports_damage_and_resumes(address, demo, folder):
     assert found[3].plot().shape == (120, 160, 3) and found[3].saved_path.is_file()
     (folder / "05.jpg").write_bytes(whole)
     assert [Path(r.path).name for r in demo("photos", save=True, save_json=True, ray=True, resume=True)] == ["05.jpg"]
+
+
+def test_a_cluster_that_we_start_has_nowhere_to_report_to(monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    cluster.Cluster(True, None)._connect(SimpleNamespace(is_initialized=lambda: False, init=lambda *_, **__: None))
+    assert os.environ == {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "off"}
 
 
 def test_arrays_cannot_be_shared(demo):

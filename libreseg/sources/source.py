@@ -35,7 +35,7 @@ class Item:
         if isinstance(self.value, Path):
             return str(self.value)
         if isinstance(self.value, str):
-            return urls.without_login(self.value)
+            return urls.shown(self.value)
         return f"camera {self.value}" if isinstance(self.value, int) else None
 
     @property

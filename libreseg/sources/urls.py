@@ -21,6 +21,9 @@ SILENCE_SECONDS = 30.0
 TOTAL_SECONDS = 600.0
 STREAM_SCHEMES = ("rtsp", "rtsps", "rtmp")
 _MOST_REDIRECTS = 10
+_SECRET_PARAMETER = re.compile(
+    r"([?&;][\w-]*(?:pass|password|passwd|pwd|token|secret|sig|signature|credential|api_?key|auth))=[^&;#]*", re.I
+)
 _IN_MEMORY_BYTES = 2**24  # a larger download waits in a temporary file
 
 
@@ -30,8 +33,12 @@ def scheme(source: str) -> str:
     return match[1].lower() if match else ""
 
 
-def without_login(url: str) -> str:
-    """The URL as it may appear in messages and saved files."""
+def shown(url: str) -> str:
+    """The URL as it may appear in messages and saved files: with no login, and no secret in its query."""
+    return _SECRET_PARAMETER.sub(r"\1=...", _without_login(url))
+
+
+def _without_login(url: str) -> str:
     parts = _parse(url)
     if parts is None:  # as when a password holds / ? or #, so hide all that might be one
         return re.sub(r"://.*@", "://", url)
@@ -40,7 +47,7 @@ def without_login(url: str) -> str:
 
 def file_name(url: str) -> str:
     """The last part of the path, or else the host, in letters that any file system takes."""
-    parts = _parse(without_login(url))
+    parts = _parse(_without_login(url))
     name = unquote(parts.path.rstrip("/").rpartition("/")[2] or parts.netloc) if parts else ""
     return re.sub(r"[^\w.-]+", "_", name).lstrip(".") or "download"
 
@@ -48,7 +55,7 @@ def file_name(url: str) -> str:
 def require_valid(url: str) -> SplitResult:
     parts = _parse(url)
     if parts is None:
-        raise DataError(f"{without_login(url)} is not a valid address. In a password, write / ? # as %2F %3F %23.")
+        raise DataError(f"{shown(url)} is not a valid address. In a password, write / ? # as %2F %3F %23.")
     return parts
 
 
@@ -101,12 +108,12 @@ class Download:
 
         parts = require_valid(self._url)
         if parts.scheme not in ("http", "https"):
-            raise DataError(f"Cannot read {without_login(self._url)}: only http(s), rtsp(s) and rtmp addresses work.")
+            raise DataError(f"Cannot read {shown(self._url)}: only http(s), rtsp(s) and rtmp addresses work.")
         login = (unquote(parts.username), unquote(parts.password or "")) if parts.username else None
         headers = {"User-Agent": "libreseg", "Accept-Encoding": "identity"}
         try:
             with httpx.Client(headers=headers, timeout=SILENCE_SECONDS, verify=_system_certificates()) as client:
-                request = client.build_request("GET", without_login(self._url))
+                request = client.build_request("GET", _without_login(self._url))
                 for _ in range(_MOST_REDIRECTS + 1):  # the client's own following would read each redirect's body
                     with closing(client.send(request, auth=login, stream=True)) as response:
                         if response.next_request is None:
@@ -141,7 +148,7 @@ class Download:
 
     def _fault(self, cause: object) -> DataError:
         return DataError(
-            f"Cannot download {without_login(self._url)}: {cause}. Check the address, or pass a local copy."
+            f"Cannot download {shown(self._url)}: {cause}. Check the address, or pass a local copy."
         )
 
 

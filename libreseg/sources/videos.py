@@ -15,6 +15,8 @@ from libreseg.formats.images import ImageFile, NotAnImageError, open_image
 from libreseg.formats.video import VIDEO_SUFFIXES, VideoFrame, is_video, open_video, reading_video, video_frames
 from libreseg.sources import urls
 
+_STREAM_OPTIONS = {"rtsp_transport": "tcp", "analyzeduration": "1000000"}  # FFmpeg would first watch for five seconds
+
 
 def is_live(value: Any) -> bool:
     return isinstance(value, int) or (isinstance(value, str) and urls.scheme(value) in urls.STREAM_SCHEMES)
@@ -49,7 +51,7 @@ def _open_live(source: str | int) -> Any:
     av = require_extra("av", "video")
     if isinstance(source, str):
         urls.require_valid(source)
-        return av.open(source, options={"rtsp_transport": "tcp"}, timeout=urls.SILENCE_SECONDS)
+        return av.open(source, options=_STREAM_OPTIONS, timeout=urls.SILENCE_SECONDS)
     if sys.platform == "win32":
         raise DataError("Cameras by number work on Linux and macOS. On Windows, pass an iterable of frames.")
     if sys.platform == "darwin":

@@ -39,12 +39,14 @@ def dripping(head):
     [
         ("https://img.example?user=a@b.example", "https://img.example?user=a@b.example", "img.example"),
         ("https://img.example/a@2x.png#b@c", "https://img.example/a@2x.png#b@c", "a_2x.png"),
+        ("rtmp://cam.example/1?user=me&pass=x", "rtmp://cam.example/1?user=me&pass=...", "1"),
+        ("https://s3.example/a?X-Amz-Signature=x&id=7", "https://s3.example/a?X-Amz-Signature=...&id=7", "a"),
         ("rtsp://me:p@ss@[::1]:554/cam", "rtsp://[::1]:554/cam", "cam"),
         ("rtsp://me:pa/ss#word@cam.example/1", "rtsp://cam.example/1", "1"),
     ],
 )
 def test_an_address_is_shown_without_its_login_and_with_its_own_host(url, shown, name):
-    assert (urls.without_login(url), urls.file_name(url)) == (shown, name)
+    assert (urls.shown(url), urls.file_name(url)) == (shown, name)
 
 
 def test_an_at_sign_in_the_query_is_no_login():
