@@ -147,9 +147,7 @@ class Download:
             raise self._fault(f"it was not finished after {TOTAL_SECONDS:g} seconds")
 
     def _fault(self, cause: object) -> DataError:
-        return DataError(
-            f"Cannot download {shown(self._url)}: {cause}. Check the address, or pass a local copy."
-        )
+        return DataError(f"Cannot download {shown(self._url)}: {cause}. Check the address, or pass a local copy.")
 
 
 @cache

@@ -16,7 +16,7 @@ MERGE_BOMB = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [*a{n - 1}, *a{n -
         (read_yaml, MERGE_BOMB, "expands past"),
         (read_yaml, "names: " + "[" * 500_000, "nest"),
         (read_yaml, "".join(f"{' ' * depth}a:\n" for depth in range(99)), "nested past"),
-(read_yaml, "names: &a [*a]", "recursive"),
+        (read_yaml, "names: &a [*a]", "recursive"),
         (read_yaml, "a: &a {<<: *a, <<: 7}", "Cannot read"),
         (read_json, "[" * 500_000, "nested too deeply"),
     ],

@@ -129,9 +129,7 @@ def test_folders_that_all_link_to_each_other_are_searched_once():
         assert len({os.path.realpath(path) for path in paths(source)}) == len(paths(source)) == 14
 
 
-@pytest.mark.parametrize(
-    "pattern", ["**/*.jpg", "*/*.jpg", "a/**/b/*.jpg", "?/[bc]/*", "a/**", "**/.*/*.jpg"]
-)
+@pytest.mark.parametrize("pattern", ["**/*.jpg", "*/*.jpg", "a/**/b/*.jpg", "?/[bc]/*", "a/**", "**/.*/*.jpg"])
 def test_a_glob_matches_what_pythons_does(pattern):
     for name in ("x.jpg", "a/y.jpg", "a/b/z.jpg", "a/c/b/w.jpg", "d/b/v.jpg", "d/.e/u.jpg", "d/.t.jpg"):
         saved(Path(name), scene(size=(8, 8)))
