@@ -60,6 +60,16 @@ class Items(click.ParamType):
         return [self._kind.convert(text, param, ctx) for item in items if (text := "".join(item).strip())]
 
 
+class Pairs(click.ParamType):
+    """`1:0,2:1` or `{1: 0, 2: 1}`, as a dict of integers."""
+
+    name = "pairs"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> dict[int, int]:
+        pairs = (pair.partition(":") for pair in value.strip("{} ").split(","))
+        return {click.INT.convert(key, param, ctx): click.INT.convert(to, param, ctx) for key, _, to in pairs}
+
+
 class Switch(click.ParamType):
     """True, false, or an address."""
 
@@ -99,11 +109,12 @@ def model_options(**model_settings: Any) -> Callable[[Any], Any]:
 
 JSON = option("json", bool, "Print only JSON on stdout.")
 VERBOSE = option("verbose", bool, "Progress on stderr (default true).")
-DATA = option("data", str, "A dataset's YAML file, or 'shapes'.", required=True)
+DATA = option("data", str, "A dataset's folder or YAML file, or 'shapes'.", required=True)
 PER_CLASS = option("per_class", bool, "Print a row for each class too.")
 INFERENCE = together(
     option("conf", float, "The least confidence (panoptic default 0.8)."),
     option("batch", int, "Network inputs in a pass."),
+    option("tile", bool, "Semantic: tile large images, or fit them whole (default: the model decides)."),
     option("compile", bool, "Use torch.compile (EoMT on CUDA)."),
     option("save_json", bool, "Write COCO panoptic PNGs and JSON."),
     option("ray", Switch(), "Run on Ray: true, or a cluster's address."),

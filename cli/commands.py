@@ -15,6 +15,7 @@ from libreseg_cli.arguments import (
     VERBOSE,
     Command,
     Items,
+    Pairs,
     model_options,
     option,
     output,
@@ -58,6 +59,7 @@ def _print_metrics(metrics: dict[str, Any], json: bool, per_class: bool) -> None
 @model_options(default="LibreEoMTs-panoptic.pt")
 @option("source", str, "An image, folder, glob, text file of paths, URL, video, stream or camera number.")
 @option("classes", Items(), "Keep only these classes, by name or index.")
+@option("bands", Items(click.INT), "Red, green and blue among an image's bands, from 0.")
 @INFERENCE
 @option("vid_stride", int, "Take every nth frame of a video.")
 @option("save", bool, "Write an overlay of each image or video.")
@@ -113,12 +115,16 @@ def val(json: bool, per_class: bool, **options: Any) -> None:
 
 
 @cli.command()
-@option("truth", str, "A COCO panoptic JSON file, or a folder of masks.", required=True)
-@option("pred", str, "The predictions, in the same form.", required=True)
+@option("truth", str, "A COCO JSON file, or a folder of masks.")
+@option("pred", str, "A COCO panoptic JSON file, or a folder of masks.", required=True)
+@option("data", str, "A dataset, as the truth or to say how its masks are read.")
+@option("split", str, "The dataset's split (default val).")
 @option("truth_dir", str, "The truth's PNG folder (default: the JSON's name).")
 @option("pred_dir", str, "The predictions' PNG folder (default: the JSON's name).")
 @option("names", Items(), "The masks' class names.")
 @option("ignore_index", int, "The true masks' value for no label (default 255).")
+@option("reduce_zero_label", bool, "In the true masks, 0 is no label and classes count from 1.")
+@option("label_mapping", Pairs(), "Each true value's class index, as 1:0,2:1.")
 @PER_CLASS
 @JSON
 @VERBOSE
@@ -129,7 +135,7 @@ def score(json: bool, per_class: bool, **options: Any) -> None:
 
 @cli.command()
 @model_options(required=True)
-@option("data", str, "A dataset's YAML file, or 'shapes'.")
+@option("data", str, "A dataset's folder or YAML file, or 'shapes'.")
 @option("epochs", int, "Passes over the data (default 30, unless time is given).")
 @option("time", float, "A budget in hours.")
 @option("batch", int, "Crops in a step, per process.")
@@ -138,7 +144,7 @@ def score(json: bool, per_class: bool, **options: Any) -> None:
 @option("patience", int, "Stop after this many validations with no gain (default 20; 0 never).")
 @option("freeze", int, "Keep this many of the encoder's first stages fixed.")
 @option("ce", float, "The weight of cross-entropy (default 1).")
-@option("dice", float, "The weight of Dice (default 1).")
+@option("dice", float, "The weight of Dice.")
 @option("class_weights", Items(click.FLOAT), "A loss weight for each class.")
 @option("flip", bool, "Mirror crops at random (default true).")
 @option("workers", int, "Threads that prepare batches (default 2).")
@@ -148,7 +154,7 @@ def score(json: bool, per_class: bool, **options: Any) -> None:
 @JSON
 @VERBOSE
 def train(json: bool, per_class: bool, **options: Any) -> None:
-    """Train a semantic model on your own masks."""
+    """Train a semantic model on your own labels."""
     model, given = _open(options)
     outcome = model.train(**given)
     if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks
@@ -187,7 +193,7 @@ def models(json: bool) -> None:
 @cli.command()
 @DATA
 @option("split", str, "One split (default: all).")
-@option("task", str, "panoptic or semantic (default: panoptic if the YAML has annotations).")
+@option("task", str, "panoptic or semantic (default: panoptic if it has such labels).")
 @JSON
 @VERBOSE
 def check(json: bool, **options: Any) -> int:
@@ -198,10 +204,14 @@ def check(json: bool, **options: Any) -> int:
 
 
 def _report_lines(report: dict[str, Any]) -> Iterator[str]:
+    if "found" in report:
+        yield "Found this layout, which a data.yaml can change:"
+        yield from (f"  {key}: {libreseg.to_json(value)}" for key, value in report["found"].items())
+        yield ""
     for split, counts in report["splits"].items():
         columns = next(iter(counts["classes"].values()))
         rows = [[name, *row.values()] for name, row in counts["classes"].items()]
-        yield f"{split}: {counts['images']} images, {report['task']}"
+        yield f"{split}: {counts['images']} images with {counts['labels']}, {counts['ignored_share']:.1%} ignored"
         yield libreseg.format_table(["class", *columns], rows) + "\n"
     problems = report["problems"]
     yield from (f"Note: {note}" for note in report["notes"])

@@ -13,6 +13,7 @@ import numpy as np
 
 from libreseg.errors import DataError, LibresegError, UsageError, require_extra
 from libreseg.evaluation.validation import PartialScores, Validation
+from libreseg.formats.depth import PixelRule
 from libreseg.inference.segmenter import OnError, RemoteSegmenter, Segmenter
 from libreseg.parallel import batched
 from libreseg.prediction import segment_and_encode
@@ -48,7 +49,7 @@ class Cluster:
         items = shareable_items(source)
         item_of_key = {item.key: item for item in items}
         absolute = [replace(item, value=item.value.absolute()) for item in items]
-        for outcomes in self._map(partial(_predict_chunk, task, writers), absolute):
+        for outcomes in self._map(partial(_predict_chunk, task, writers, source.rule), absolute):
             for outcome in outcomes:
                 if isinstance(outcome, Encoded):
                     outcome.result.path = item_of_key[outcome.frame.item.key].path
@@ -119,10 +120,10 @@ def plan_actors(nodes: list[dict[str, float]], can_use_gpu: bool) -> ActorPlan:
 
 
 def _predict_chunk(
-    task: Task, writers: Mapping[str, Writer], segmenter: Segmenter, items: list[Item]
+    task: Task, writers: Mapping[str, Writer], rule: PixelRule, segmenter: Segmenter, items: list[Item]
 ) -> list[Encoded | DataError]:
     outcomes: list[Encoded | DataError] = []
-    for encoded in segment_and_encode(segmenter, task, Source(items), writers, outcomes.append):
+    for encoded in segment_and_encode(segmenter, task, Source(items, rule=rule), writers, outcomes.append):
         frame = encoded.frame
         assert frame.reload
         encoded.result.lighten(frame.reload)

@@ -13,6 +13,8 @@ from libreseg.errors import DataError, UsageError, preview, suggestion
 Classes = int | str | Iterable[int | str]
 Names = Sequence[str] | Mapping[Any, str]
 
+BACKGROUND = "background"
+
 
 @dataclass(frozen=True)
 class Labels:
@@ -81,21 +83,37 @@ def find_classes(names: Sequence[str], among: Sequence[str]) -> list[int | None]
     return [index_of.get(folded(name)) for name in names]
 
 
-def match_classes(names: Sequence[str], among: Sequence[str], owner: str, other_owner: str) -> list[int]:
-    """Each name's index in `among`. The owners name the two lists in errors.
+def match_classes(
+    names: Sequence[str], among: Sequence[str], owner: str, other_owner: str, trust_order: bool = False
+) -> list[int]:
+    """Each name's index in `among`, by name, in the singular or the plural. The owners name the two lists in errors.
 
-    Lists that differ only in spelling (the same count, and every shared name at the same index) go by position.
+    Two lists of one length go by position if every shared name is at the same index in both, and most are shared.
+    With `trust_order`, none need be.
     """
     matches = find_classes(names, among)
-    if len(names) == len(among) and all(match in (None, index) for index, match in enumerate(matches)):
+    loose_matches = find_classes(list(map(_singular, names)), list(map(_singular, among)))
+    matches = [
+        loose if match is None and loose not in matches else match
+        for match, loose in zip(matches, loose_matches, strict=True)
+    ]
+    is_aligned = len(names) == len(among) and all(match in (None, index) for index, match in enumerate(matches))
+    if is_aligned and (trust_order or 2 * matches.count(None) < len(names)):
         return list(range(len(names)))
     if missing := [name for name, match in zip(names, matches, strict=True) if match is None]:
-        hint = suggestion(missing[0], among)
-        raise DataError(f"Classes of {owner} are missing from {other_owner}: {preview(missing)}.{hint}")
+        raise DataError(
+            f"Classes of {owner} are missing from {other_owner}: {preview(missing)}.{suggestion(missing[0], among)} "
+            f"To pair them, give either one `names` that the other has, in the order of its own: {preview(among)}."
+        )
     uses = Counter(map(folded, names)) | Counter(map(folded, among))
     if repeated := sorted({folded(name) for name in names if uses[folded(name)] > 1}):
         raise DataError(f"Cannot match {owner} to {other_owner}: several classes are named {preview(repeated)}.")
     return [match for match in matches if match is not None]
+
+
+def _singular(name: str) -> str:
+    """Not a real word, but the same for cat and cats, bus and buses, or berry and berries."""
+    return re.sub(r"(ies|y|[es]+)$", "", folded(name)) or name
 
 
 def ordered_names(names: Names) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ import torch
 
 from libreseg.errors import ModelError, UsageError
 from libreseg.hub.checkpoint import Checkpoint
+from libreseg.inference.framing import Framing
 from libreseg.inference.options import Options, check_imgsz
 from libreseg.inference.pipeline import Pipeline
 from libreseg.runtimes import choose_device, choose_precision, make_runtime
@@ -30,8 +31,10 @@ def make_pipeline(checkpoint: Checkpoint, runtime: Runtime, options: Options, ta
     if options.conf is None:
         options = replace(options, conf=task.default_conf)
     decoder = task.make_decoder(checkpoint.labels, options)
-    imgsz = settle_imgsz(checkpoint, options.imgsz)
-    return Pipeline(checkpoint.labels, runtime, decoder, imgsz, checkpoint.fit or task.fit, options.batch)
+    framing = Framing(
+        settle_imgsz(checkpoint, options.imgsz), checkpoint.fit or task.fit, checkpoint.view, options.tile
+    )
+    return Pipeline(checkpoint.labels, runtime, decoder, framing, options.batch)
 
 
 def open_pipeline(checkpoint: Checkpoint, task: Task, options: Options, precision: str, device: str) -> Pipeline:

@@ -99,11 +99,11 @@ class LibreYOLO(Predictor):
         """Train a semantic model, which then holds its best weights. None is the default for the model and data.
 
         Args:
-            data: The dataset's YAML file, or "shapes". A resumed run remembers its own.
+            data: The dataset's folder or YAML file, or "shapes". A resumed run remembers its own.
             epochs: Passes over the data: 30, unless `time` is given.
             time: A budget in hours, validation included.
             batch: Crops in a step, per process.
-            imgsz: The short side that images are fitted to, in training and afterwards.
+            imgsz: The short side that images are fitted to, in training and afterwards. By default, it is measured.
             lr0: The peak learning rate of the new layers.
             seed: With `epochs`, a CPU run repeats exactly.
             patience: Stop after this many validations with no better score; 0 never does.
@@ -174,6 +174,7 @@ class LibreYOLO(Predictor):
 
     def _hold(self, checkpoint: Checkpoint) -> None:
         self._checkpoint, self._task, self._labels = checkpoint, TASKS[checkpoint.task], checkpoint.labels
+        self._rule = checkpoint.rule
         if checkpoint.is_trained:
             self._runtime = open_runtime(checkpoint, self.device, self.precision, self._compile)
         elif self._compile:

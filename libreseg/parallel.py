@@ -1,5 +1,6 @@
 """Overlapping work in threads, in order and with bounded memory."""
 
+import math
 import os
 import threading
 from collections import deque
@@ -56,3 +57,8 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
         yield batch
+
+
+def spread_indices(count: int, most: int) -> range:
+    """A few indices from all over a dataset."""
+    return range(0, count, math.ceil(count / most))

@@ -15,6 +15,10 @@ from libreseg.tasks import Task
 
 LIST_BYTES = 2**27
 """A list of results that would take more than this is made light."""
+_VIEW_REMARKS: dict[bool | None, str] = {
+    True: "seems to show another area than the training images, so it is tiled at their scale. tile=False fits it.",
+    False: "seems to show the training images' view at another size, so it is fitted whole. tile=True tiles it.",
+}
 
 
 def segment_and_encode(
@@ -80,6 +84,16 @@ def result_list(predictions: Generator[Prediction, None, None]) -> list[Result]:
                 frame, result = heavy.pop()
                 result.lighten(frame.reload)
     return results
+
+
+def announcing_views(predictions: Generator[Prediction, None, None]) -> Generator[Prediction, None, None]:
+    """Says, once for each way, how an image of an unusual size was taken."""
+    unsaid = dict(_VIEW_REMARKS)
+    with closing(predictions):
+        for prediction in predictions:
+            if remark := unsaid.pop(prediction.result.tiled, None):
+                note(f"{prediction.frame.item.name} {remark}")
+            yield prediction
 
 
 def _tracked(predictions: Iterable[Prediction], task: Task) -> Iterator[Prediction]:

@@ -1,7 +1,7 @@
 """predict and val, for any model that can give a Segmenter."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import astuple, replace
 from typing import Any, Literal, TypedDict, Unpack, overload
@@ -12,6 +12,7 @@ from libreseg.errors import DataError, UsageError
 from libreseg.evaluation.val import ValOutputs, gather, metrics_of
 from libreseg.evaluation.validation import Validation
 from libreseg.files import PathLike, stamp
+from libreseg.formats.depth import DEFAULT_RULE, PixelRule, parse_bands
 from libreseg.inference.options import Options
 from libreseg.inference.segmenter import OnError, RemoteSegmenter, Segmenter
 from libreseg.labels import Classes, Labels
@@ -34,6 +35,8 @@ class PredictArguments(TypedDict, total=False):
     imgsz: int | None
     batch: int | None
     confidence: bool
+    tile: bool | None
+    bands: Sequence[int] | None
     vid_stride: int
     color_format: str
     save: bool
@@ -53,6 +56,7 @@ class Predictor(ABC):
 
     _task: Task
     _labels: Labels
+    _rule: PixelRule = DEFAULT_RULE
 
     @abstractmethod
     def _segmenter(self, options: Options) -> Segmenter:
@@ -102,6 +106,8 @@ class Predictor(ABC):
         imgsz: int | None = None,
         batch: int | None = None,
         confidence: bool = False,
+        tile: bool | None = None,
+        bands: Sequence[int] | None = None,
         stream: bool = False,
         vid_stride: int = 1,
         color_format: str = "bgr",
@@ -127,6 +133,9 @@ class Predictor(ABC):
             imgsz: The network's input side, a multiple of 16. By default, the model's.
             batch: The most network inputs in a pass. By default, what fits a GPU's free memory, up to 32; else 1.
             confidence: Semantic: also return each pixel's confidence, float32 (H, W).
+            tile: Semantic: True cuts an image into windows at the scale that the model learnt, or else at its own.
+                False fits it whole. By default, a model that was trained here decides for each image.
+            bands: The indices, from 0, of red, green and blue among an image's bands. By default, the model's.
             stream: Give a generator, which reads only a little ahead.
             vid_stride: Take every nth frame of a video or an iterator.
             color_format: "bgr" or "rgb": the channel order of NumPy arrays. PIL images and tensors are RGB.
@@ -141,12 +150,12 @@ class Predictor(ABC):
             on_error: Gets the DataError of each unreadable image, which is then left out.
             verbose: Show progress and notes on stderr.
         """
-        options = self._options(imgsz, batch, conf, classes, confidence)
+        options = self._options(imgsz, batch, conf, tile, classes, confidence)
         segmenter = self._segmenter(options)
         wanted = self._wanted_writers(save=save, save_masks=save_masks, save_json=save_json)
         if resume and not wanted:
             raise UsageError("resume=True goes on with saved outputs. Also pass save, save_masks or save_json.")
-        listed = open_source(source, color_format, vid_stride)
+        listed = open_source(source, color_format, vid_stride, self._rule_with(bands))
         cluster = Cluster(ray, self._remote_segmenter(options)) if ray else None
         if cluster:
             shareable_items(listed)
@@ -155,7 +164,7 @@ class Predictor(ABC):
         writers = {argument: writer_type(self._labels) for argument, writer_type in self._task.writer_types.items()}
         run = None
         if wanted:
-            settings = [*self._settings(options), vid_stride]
+            settings = [*self._settings(options), vid_stride, repr(listed.rule)]
             plan = SavePlan(RunLocation(project, name, exist_ok), resume, self._labels, writers, wanted, settings)
             run = PredictionRun(plan, listed, verbose)
             listed = run.remaining()
@@ -165,6 +174,8 @@ class Predictor(ABC):
         else:
             encoded = prediction.segment_and_encode(segmenter, self._task, listed, wanted_writers, on_error)
         predictions = prediction.saved(encoded, listed, run, verbose)
+        if verbose and tile is None:
+            predictions = prediction.announcing_views(predictions)
         if stream:
             return prediction.results_of(predictions)
         results = prediction.result_list(predictions)
@@ -180,6 +191,7 @@ class Predictor(ABC):
         conf: float | None = None,
         imgsz: int | None = None,
         batch: int | None = None,
+        tile: bool | None = None,
         save_json: bool = False,
         plots: bool = False,
         project: PathLike = "runs",
@@ -191,11 +203,12 @@ class Predictor(ABC):
         """Score the model on a dataset, at its labels' resolution.
 
         Args:
-            data: The dataset's YAML file, or "shapes".
-            split: "train", "val" or "test".
+            data: The dataset's folder or YAML file, or "shapes".
+            split: "train", "val", "test", or for semantic labels "all".
             conf: As in `predict`.
             imgsz: As in `predict`.
             batch: As in `predict`.
+            tile: As in `predict`.
             save_json: Panoptic: write the predictions as COCO panoptic files, with the dataset's own ids.
             plots: Draw the scores by class, and the worst images beside their truth.
             project: The folder of all runs.
@@ -207,11 +220,11 @@ class Predictor(ABC):
         Returns:
             The task's `metrics/...` as fractions, `fitness` (PQ or mIoU), `speed/..._ms` and `per_class`.
         """
-        options = self._options(imgsz, batch, conf)
+        options = self._options(imgsz, batch, conf, tile)
         segmenter = self._segmenter(options)
         self._wanted_writers(save_json=save_json)
         cluster = Cluster(ray, self._remote_segmenter(options)) if ray else None
-        validation = Validation(self._task, data, split, self._labels, verbose)
+        validation = Validation(self._task, data, split, self._labels, self._rule, verbose)
         with ExitStack() as stack:
             outputs = None
             if save_json or plots:
@@ -234,14 +247,23 @@ class Predictor(ABC):
         imgsz: int | None,
         batch: int | None,
         conf: float | None,
+        tile: bool | None,
         classes: Classes | None = None,
         confidence: bool = False,
     ) -> Options:
         if confidence and not self._task.has_confidence:
             able = names_of_tasks(lambda task: task.has_confidence)
             raise UsageError(f"confidence=True is for {able} models; {self.task} segments carry a score each.")
+        if tile and not self._task.tiles:
+            raise UsageError(f"tile=True is for {names_of_tasks(lambda task: task.tiles)} models.")
         indices = None if classes is None or not self._labels else self._labels.indices(classes, "classes")
-        return Options(imgsz, batch, conf, indices, confidence)
+        return Options(imgsz, batch, conf, indices, confidence, None if tile is None else bool(tile))
+
+    def _rule_with(self, bands: Sequence[int] | None) -> PixelRule:
+        try:
+            return self._rule if bands is None else replace(self._rule, bands=parse_bands(bands))
+        except ValueError as error:
+            raise UsageError(f"bands={bands!r}: {error}.") from error
 
     def _wanted_writers(self, **arguments: bool) -> list[str]:
         wanted = [argument for argument, is_wanted in arguments.items() if is_wanted]

@@ -21,7 +21,7 @@ def run_page(page, monkeypatch):
     saved(Path("photo.jpg"), scene())
     for name in ("LibreEoMTs-panoptic.pt", "LibreEoMTl-semantic.pt", "LibreEoMTs-semantic"):  # a local file wins
         task = "panoptic" if "panoptic" in name else "semantic"
-        LibreYOLO("demo-panoptic", task, names=["sky", "road", "person", "car", "dog"]).save(name)
+        LibreYOLO("demo-panoptic", task, names=["sky", "ground", "person", "car", "triangle"]).save(name)
     overrides_among = model.overrides_among
     monkeypatch.setattr(model, "overrides_among", lambda *arguments: overrides_among(*arguments) | {"epochs": 1})
 

@@ -5,9 +5,13 @@ from collections import Counter
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
+from PIL import Image
+
 from libreseg.data.config import DatasetConfig
 from libreseg.files import PathLike
-from libreseg.labels import Labels
+from libreseg.formats.depth import PixelRule, parse_bands
+from libreseg.formats.images import read_header, read_image
+from libreseg.labels import Labels, match_classes
 from libreseg.parallel import THREADS, ordered_map
 from libreseg.progress import bar
 
@@ -18,6 +22,8 @@ class LabelFacts(NamedTuple):
     hw: tuple[int, int]
     amounts: Counter[int]
     """By class, in the dataset's `unit`."""
+    ignored: int = 0
+    """Pixels with no label."""
 
 
 class LabelScan(NamedTuple):
@@ -34,15 +40,19 @@ class Dataset(ABC):
     """What a class's amount counts."""
     images: list[Path]
     labels: Labels
+    description: str
+    """Of its labels' format."""
 
     def __init__(self, data: PathLike, split: str = "val") -> None:
         """
         Args:
-            data: The dataset's YAML file, a folder that holds it as data.yaml, or "shapes".
+            data: The dataset's folder or YAML file, or "shapes".
             split: "train", "val" or "test".
         """
         self.config = DatasetConfig(data)
         self.split = split
+        self.rule = PixelRule(self.config.parsed("bands", parse_bands))
+        """How its images are read. A model puts its own here."""
 
     @property
     def names(self) -> dict[int, str]:
@@ -50,6 +60,21 @@ class Dataset(ABC):
 
     def __len__(self) -> int:
         return len(self.images)
+
+    def page(self, index: int) -> int:
+        """Of the image's file, if that is a stack."""
+        return 0
+
+    def image(self, index: int) -> Image.Image:
+        """Upright RGB."""
+        return read_image(self.images[index], rule=self.rule, page=self.page(index))
+
+    def image_hw(self, index: int) -> tuple[int, int]:
+        return read_header(self.images[index], rule=self.rule).hw
+
+    def model_classes(self, model: Labels) -> list[int | None]:
+        """Each class's index in a model, or None for one that stands for all that the dataset does not name."""
+        return [*match_classes(self.labels.names, model.names, "the dataset", "the model")]
 
     @classmethod
     def labelled_splits(cls, config: DatasetConfig) -> list[str]:
@@ -64,7 +89,7 @@ class Dataset(ABC):
         return []
 
     def notes(self) -> list[str]:
-        """What `check` should say, though it stops nothing."""
+        """What a user should know, though it stops nothing."""
         return []
 
     def scan_labels(self, verbose: bool) -> LabelScan:

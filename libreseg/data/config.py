@@ -1,24 +1,28 @@
-"""A dataset's YAML file."""
+"""A dataset's YAML file, or the fields that an export's folder would have in one."""
 
 import difflib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
 from libreseg.data import shapes
+from libreseg.data.discovery import discover, discover_around
+from libreseg.data.image_index import ImageIndex
+from libreseg.data.names import sounds_like_labels, sounds_secondary
 from libreseg.errors import DataError, UsageError, preview
 from libreseg.files import PathLike
 from libreseg.formats.text import parse_int, read_yaml
 from libreseg.labels import ordered_names
-from libreseg.sources.paths import candidates, images_in, listed_in
+from libreseg.sources.paths import candidates, images_in, lines_of
 
 T = TypeVar("T")
 
 SPLITS = ("train", "val", "test")
 _KEYS = (
-    *("path", "names", "nc", "annotations", "panoptic_dir", "things"),
-    *("masks_dir", "ignore_index", "label_mapping", "reduce_zero_label"),
+    *("path", "names", "nc", "annotations", "panoptic_dir", "things", "bands"),
+    *("labels", "masks_dir", "mask_suffix", "missing_masks", "ignore_index", "label_mapping", "reduce_zero_label"),
 )
 _SYNONYMS = {"valid": "val", "validation": "val", "reduce_labels": "reduce_zero_label"}
 _NOTHING = ("", "~", "null", "Null", "NULL", "None")
@@ -28,16 +32,15 @@ class DatasetConfig:
     """Values are text as typed. Paths resolve against `path`, which resolves against the file, never the caller."""
 
     def __init__(self, data: PathLike) -> None:
-        if not isinstance(data, str | os.PathLike):
-            raise UsageError(f"data={data!r}: pass the path of a dataset's YAML file, or 'shapes'.")
-        file = Path(os.path.expanduser(data))
-        if data == "shapes" and not file.is_file() and not (file / "data.yaml").exists():
-            file = shapes.dataset()
-        self.file = Path(os.path.abspath(file / "data.yaml" if file.is_dir() else file))
-        if not self.file.is_file():
-            raise DataError(f"The dataset file {self.file} does not exist. Pass its YAML as data=.")
-        self._fields = self._checked(read_yaml(self.file))
-        self.root = self.file.parent
+        self.file = _locate(data)
+        """The YAML; else the folder or the COCO JSON that stands for one."""
+        self.is_discovered = self.file.is_dir() or self.file.suffix.lower() == ".json"
+        if self.file.is_dir():
+            self.root, self.fields = self.file, discover(self.file)
+        elif self.is_discovered:
+            self.root, self.fields = discover_around(self.file)
+        else:
+            self.root, self.fields = self.file.parent, self._checked(read_yaml(self.file))
         if typed := self.get("path"):
             tried = self._candidates("path", typed)
             if Path(typed).parts == (self.root.name,):  # the file itself lies in the folder that it names
@@ -46,7 +49,7 @@ class DatasetConfig:
 
     def get(self, key: str, split: str | None = None) -> Any:
         """A key's value, or None. With `split`, a mapping gives that split's."""
-        value = self._fields.get(key)
+        value = self.fields.get(key)
         if split and isinstance(value, dict):
             by_split = {_key(name): entry for name, entry in value.items()}
             if _key(split) not in by_split:
@@ -55,7 +58,7 @@ class DatasetConfig:
         return value
 
     def has(self, key: str, split: str) -> bool:
-        value = self._fields.get(key)
+        value = self.fields.get(key)
         return _key(split) in map(_key, value) if isinstance(value, dict) else bool(value)
 
     def parsed(self, key: str, parse: Callable[[Any], T]) -> T | None:
@@ -85,6 +88,9 @@ class DatasetConfig:
     def splits(self) -> list[str]:
         return [split for split in SPLITS if self.get(split)]
 
+    def has_split(self, split: str) -> bool:
+        return bool(self.get(_key(split)))
+
     def places(self, split: str) -> list[Path]:
         """The folders and list files that hold a split's images."""
         value = self.get(_key(split))
@@ -93,13 +99,37 @@ class DatasetConfig:
         return [self.locate(split, typed) for typed in (value if isinstance(value, list) else [value])]
 
     def images(self, place: Path) -> list[Path]:
-        """The images in one of `places`."""
+        """The images in one of `places`. A list file has a path or a bare id on each line."""
         if place.is_dir():
             return list(images_in(place))
-        listed = [Path(entry) for entry in listed_in(place, (place.parent, self.root))]
-        if missing := [str(path) for path in listed if not path.exists()]:
+        listed = {line: self._listed_image(line, place) for line in lines_of(place)}
+        if missing := [line for line, path in listed.items() if not path.is_file()]:
             raise DataError(f"{place} lists {preview(missing)}, which does not exist. Correct or remove the line.")
-        return listed
+        return list(listed.values())
+
+    def image_index(self, split: str) -> ImageIndex:
+        places = self.places(split)
+        return ImageIndex(places[0], lambda: (image for place in places for image in self.images(place)))
+
+    def _listed_image(self, line: str, place: Path) -> Path:
+        for path in candidates(line, (place.parent, self.root)):
+            if path.is_file():
+                return path
+        name = line.replace("\\", "/")
+        has_suffix = bool(self._photos.named_like(name))
+        return self._photos.find(name if has_suffix else f"{name}.any", place)
+
+    @cached_property
+    def _photos(self) -> ImageIndex:
+        """All the images under the root that are no labels."""
+
+        def photos() -> Iterator[Path]:
+            for image in images_in(self.root):
+                top_folder = image.relative_to(self.root).parts[:-1][:1]
+                if not any(sounds_like_labels(name) or sounds_secondary(name) for name in top_folder):
+                    yield image
+
+        return ImageIndex(self.root, photos)
 
     def _candidates(self, key: str, typed: Any) -> list[Path]:
         if not isinstance(typed, str):
@@ -122,7 +152,26 @@ class DatasetConfig:
         for key in fields.keys() - {*SPLITS, *_KEYS}:
             if near := difflib.get_close_matches(key, unused, n=1, cutoff=0.8):
                 raise self.fault(key, f"this key is unknown. Rename it to {near[0]!r}, or remove it")
+        if not fields.keys() & {*SPLITS, "path"} and fields.keys() & set(
+            _KEYS
+        ):  # it only adds to what the folder shows
+            return discover(self.file.parent) | fields
         return fields
+
+
+def _locate(data: PathLike) -> Path:
+    if not isinstance(data, str | os.PathLike):
+        raise UsageError(f"data={data!r}: pass a dataset's folder or YAML file, or 'shapes'.")
+    path = Path(os.path.expanduser(data))
+    if data == "shapes" and not path.is_file() and not (path / "data.yaml").exists():
+        return shapes.dataset()
+    path = Path(os.path.abspath(path))
+    if not path.exists():
+        raise DataError(f"The dataset {path} does not exist. Pass its folder or its YAML file as data=.")
+    if path.is_dir():
+        yaml_files = [file for name in ("data", "dataset") for file in sorted(path.glob(f"{name}.y*ml"))]
+        return yaml_files[0] if yaml_files else path
+    return path
 
 
 def _key(typed: str) -> str:

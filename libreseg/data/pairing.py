@@ -1,60 +1,134 @@
-"""Finding each image's mask."""
+"""Finding the label files of a folder of images: masks, YOLO text or LabelMe JSON."""
 
-from functools import cache, partial
+import os
+from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from libreseg.data.config import DatasetConfig
+from libreseg.data.names import may_share_a_split, sounds_like_labels, sounds_secondary
+from libreseg.data.stems import pair_by_stem, shared_start
+from libreseg.errors import DataError, preview
 from libreseg.formats.masks import MASK_SUFFIXES
 
-ROBOFLOW_SUFFIX = "_mask"
+Kind = Literal["masks", "yolo", "labelme", "coco"]
+
+_SUFFIXES: dict[Kind, tuple[str, ...]] = {"masks": MASK_SUFFIXES, "labelme": (".json",), "yolo": (".txt",)}
+_USUAL_FOLDERS = ("masks", "labels")
 
 
-class Pair(NamedTuple):
-    image: Path
-    mask: Path
-    """Where it should be, if it is missing."""
+class Pairing(NamedTuple):
+    kind: Kind
+    folder: Path
+    label_of: dict[Path, Path]
 
 
-def pair_masks(config: DatasetConfig, split: str) -> list[Pair]:
-    masks_in = cache(_masks_by_stem)
-    pairs = []
-    for place in config.places(split):
-        mask_folder_of = cache(partial(_mask_folder, config, split, place))
-        files = config.images(place)
-        masks_among_images = {(file.parent, file.stem + ROBOFLOW_SUFFIX) for file in files}
-        for image in files:
-            if (image.parent, image.stem) in masks_among_images:
+class LabelFinder:
+    """Serves one search, and lists each folder only once."""
+
+    def __init__(self, root: Path, mask_suffix: str | None = None) -> None:
+        self._root, self._mask_suffix = root, mask_suffix
+        self._entries = cache(_entries)
+
+    def in_folder(self, images: Sequence[Path], folder: Path, only: Kind | None = None) -> Pairing | None:
+        """The labels that `folder` has for images that all lie in one folder."""
+        for kind, suffixes in _SUFFIXES.items():
+            if only not in (None, kind):
                 continue
-            folder, suffixed = mask_folder_of(image.parent), image.stem + ROBOFLOW_SUFFIX
-            tried = [
-                masks_in(folder).get(image.stem),
-                masks_in(folder).get(suffixed),
-                masks_in(image.parent).get(suffixed),
-            ]
-            expected = folder / f"{suffixed if folder == image.parent else image.stem}.png"
-            pairs.append(Pair(image, next((mask for mask in tried if mask and mask != image), expected)))
-    if not pairs:
-        raise config.fault(split, "it holds no images")
-    return pairs
+            files = [path for path in self._entries(folder) if path.suffix.lower() in suffixes]
+            files.sort(key=lambda path: suffixes.index(path.suffix.lower()))
+            own_images = images
+            if kind == "masks" and folder == images[0].parent:
+                files = self._masks_among_images(files)
+                own_images = sorted(set(images) - set(files))
+            suffix = self._mask_suffix if kind == "masks" else None
+            if files and own_images and (label_of := pair_by_stem(own_images, files, suffix)):
+                return Pairing(kind, folder, label_of)
+        return None
+
+    def nearby(self, images: Sequence[Path]) -> Pairing | None:
+        """The labels in a folder whose path differs from the images' in one name, or else among the images."""
+        folder = images[0].parent
+        for candidates in self._parallel_folders(folder):
+            found = {name: pairing for name, path in candidates.items() if (pairing := self.in_folder(images, path))}
+            if found:
+                return _only(found, folder)
+        return self.in_folder(images, folder)
+
+    def without_masks(self, images: list[Path], pairing: Pairing) -> list[Path]:
+        """Of one folder's images, those that are not the masks of others."""
+        if pairing.kind != "masks" or pairing.folder != images[0].parent or not pairing.label_of:
+            return images
+        masks = set(
+            self._masks_among_images(
+                [path for path in self._entries(pairing.folder) if path.suffix.lower() in MASK_SUFFIXES]
+            )
+        )
+        return [image for image in images if image not in masks]
+
+    def _parallel_folders(self, folder: Path) -> Iterator[dict[str, Path]]:
+        """By their differing names; the nearest first."""
+        for ancestor in (folder, *folder.parents):
+            if ancestor == self._root or (
+                folder.is_relative_to(self._root) and not ancestor.is_relative_to(self._root)
+            ):
+                break
+            if not sounds_like_labels(ancestor.name):
+                below = folder.relative_to(ancestor)
+                siblings = self._label_folders_in(ancestor.parent)
+                yield {
+                    sibling.name: sibling / below if (sibling / below).is_dir() else sibling
+                    for sibling in siblings
+                    if may_share_a_split(ancestor.name, sibling.name)
+                }
+            if ancestor.name.lower() == "images" and not folder.is_relative_to(self._root):
+                break
+        yield {child.name: child for child in self._label_folders_in(folder)}
+
+    def _label_folders_in(self, folder: Path) -> list[Path]:
+        return [path for path in self._entries(folder) if sounds_like_labels(path.name) and path.is_dir()]
+
+    def _masks_among_images(self, files: list[Path]) -> list[Path]:
+        """Those with a label's word in their name that not all the files have."""
+        if self._mask_suffix:
+            return [path for path in files if path.stem.endswith(self._mask_suffix)]
+        shared = shared_start([path.stem for path in files])
+        stems = {path.stem for path in files}
+        named = [path for path in files if sounds_like_labels(path.stem.removeprefix(shared))]
+        if len(named) < len(files):
+            return named
+        return [path for path in files if path.stem.rpartition("_")[0] in stems and not path.stem[-1].isdecimal()]
 
 
-def _mask_folder(config: DatasetConfig, split: str, place: Path, image_folder: Path) -> Path:
-    """An image folder with its last `images` replaced; without one, the same place under `masks_dir`."""
-    root = config.root
-    masks_dir = str(config.get("masks_dir", split) or "masks").replace("\\", "/")
+def stated_folder(root: Path, place: Path, image_folder: Path, typed: str) -> Path:
+    """An image folder with its last `images` replaced by `typed`; failing that, the same place under `typed`."""
+    typed = typed.replace("\\", "/")
+    tried = []
     for ancestor in (image_folder, *image_folder.parents):
         if ancestor in root.parents and image_folder.is_relative_to(root):
             break
         if ancestor.name.lower() == "images" and ancestor != root:
-            return ancestor.parent / masks_dir / image_folder.relative_to(ancestor)
+            tried.append(ancestor.parent / typed / image_folder.relative_to(ancestor))
+            break
     base = place if place.is_dir() and image_folder.is_relative_to(place) else image_folder
-    tried = [root / masks_dir / base.name, root / masks_dir, base.parent / masks_dir]
-    return next(filter(Path.is_dir, tried), root / masks_dir) / image_folder.relative_to(base)
+    below = image_folder.relative_to(base)
+    tried += [root / typed / base.name / below, root / typed / below, base.parent / typed / below]
+    folder = next((path for path in tried if path.is_dir()), tried[0])
+    return Path(os.path.normpath(folder))
 
 
-def _masks_by_stem(folder: Path) -> dict[str, Path]:
-    """The mask files directly in a folder; where stems repeat, the better format wins."""
-    files = [path for path in (folder.iterdir() if folder.is_dir() else ()) if path.suffix.lower() in MASK_SUFFIXES]
-    files.sort(key=lambda path: MASK_SUFFIXES.index(path.suffix.lower()), reverse=True)
-    return {path.stem: path for path in files}
+def _only(found: dict[str, Pairing], image_folder: Path) -> Pairing:
+    for name in _USUAL_FOLDERS:
+        if name in found:
+            return found[name]
+    primary = [name for name in found if not sounds_secondary(name)] or list(found)
+    if len(primary) > 1:
+        raise DataError(
+            f"The labels of {image_folder} could be those in any of {preview(primary)}. Choose in a YAML file, "
+            f"with `labels: {primary[0]}`."
+        )
+    return found[primary[0]]
+
+
+def _entries(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not path.name.startswith(".")) if folder.is_dir() else []

@@ -1,10 +1,10 @@
 """A split of a panoptic dataset in the COCO format."""
 
-import os
+import copy
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from libreseg.data.config import DatasetConfig
 from libreseg.errors import DataError, UsageError, preview, suggestion
 from libreseg.files import PathLike
 from libreseg.formats.coco import Annotation, PanopticFile, read_ids
-from libreseg.formats.images import read_image, upright_hw
+from libreseg.formats.coco_instances import is_panoptic_json
 from libreseg.labels import Labels, find_classes
 
 
@@ -24,14 +24,17 @@ class PanopticDataset(Dataset):
     """Item i is the upright RGB image, its segment ids, and its segments, whose `category_id` indexes `names`."""
 
     unit = "segments"
+    description = "COCO panoptic"
 
     def __init__(self, data: PathLike, split: str = "val") -> None:
         super().__init__(data, split)
-        self._places = self.config.places(split)
+        self._index = self.config.image_index(split)
         self.file = self._open_file()
         self.annotations = list(self.file.annotations.values())
-        if self._places[0].is_file():  # a list file may choose among the annotated images
-            self.annotations = [annotation for annotation in self.annotations if self._images_named_like(annotation)]
+        if self.config.places(split)[0].is_file():  # a list file may choose among the annotated images
+            self.annotations = [
+                annotation for annotation in self.annotations if self._index.named_like(annotation.file_name)
+            ]
         if not self.annotations or not self.file.labels:
             raise DataError(f"{self.file.path} has no categories, or no annotations of the split's images.")
         names = self.config.names() or self.file.labels.names
@@ -42,10 +45,14 @@ class PanopticDataset(Dataset):
 
     @classmethod
     def labelled_splits(cls, config: DatasetConfig) -> list[str]:
-        return [split for split in config.splits() if config.has("annotations", split)]
+        splits = [split for split in config.splits() if config.has("annotations", split)]
+        with suppress(DataError):  # a file that is not there is reported when its split is opened
+            if splits and not is_panoptic_json(config.locate("annotations", config.get("annotations", splits[0]))):
+                return []
+        return splits
 
     def __getitem__(self, index: int) -> tuple[Image.Image, np.ndarray, list[dict[str, Any]]]:
-        return read_image(self.images[index]), *self.truth(index)
+        return self.image(index), *self.truth(index)
 
     def truth(self, index: int) -> tuple[np.ndarray, list[dict[str, Any]]]:
         annotation = self.annotations[index]
@@ -57,19 +64,29 @@ class PanopticDataset(Dataset):
     def inspect(self, index: int) -> LabelFacts:
         annotation, image = self.annotations[index], self.images[index]
         ids, segments = self.truth(index)
-        height, width = upright_hw(image)
+        height, width = self.image_hw(index)
         if ids.shape != (height, width):
             turned = " once turned upright" if ids.shape == (width, height) else ""
             raise DataError(
                 f"{annotation}: the PNG is {ids.shape[1]}x{ids.shape[0]} but {image} is {width}x{height}{turned}."
             )
-        present = areas(ids).keys()
+        pixels = areas(ids)
+        present = pixels.keys()
         if unlisted := sorted(present - {0, *(segment["id"] for segment in segments)}):
             raise DataError(
                 f"{annotation}: the PNG has segment {preview(unlisted)}, which {self.file.path.name} does not list."
             )
         counts = Counter(segment["category_id"] for segment in segments if segment["id"] in present)
-        return LabelFacts((height, width), counts)
+        return LabelFacts((height, width), counts, pixels.get(0, 0))
+
+    def as_file(self) -> PanopticFile:
+        """Its JSON file, with the YAML's choice of images and of things."""
+        file = copy.copy(self.file)
+        file.annotations = {str(annotation.image_id): annotation for annotation in self.annotations}
+        classes = [self.class_of_category[id] for id in file.labels.ids or ()]
+        things = tuple(position for position, index in enumerate(classes) if self.labels.is_thing(index))
+        file.labels = replace(file.labels, things=things)
+        return file
 
     def label_files(self) -> list[Path]:
         return [self.file.path, *(annotation.png for annotation in self.annotations)]
@@ -112,31 +129,9 @@ class PanopticDataset(Dataset):
         except UsageError as error:
             raise DataError(f"{self.config.file}, key {error}") from error
 
-    @cached_property
-    def _images_by_stem(self) -> dict[str, list[Path]]:
-        by_stem: dict[str, list[Path]] = {}
-        for place in self._places:
-            for path in self.config.images(place):
-                by_stem.setdefault(path.stem.casefold(), []).append(path)
-        return by_stem
-
-    def _images_named_like(self, annotation: Annotation) -> list[Path]:
-        """By stem anywhere in the split: Cityscapes' `file_name` lacks the city folder and has an extra _gtFine."""
-        name = PurePosixPath(annotation.file_name)
-        stem = name.stem.casefold()
-        same_stem = self._images_by_stem.get(stem) or self._images_by_stem.get(stem.replace("_gtfine", ""), [])
-        return [path for path in same_stem if path.parts[-len(name.parts) :] == name.parts] or same_stem
-
     def _image_of(self, annotation: Annotation) -> Path:
         if not annotation.file_name:
             raise DataError(
                 f"{self.file.path}: image {annotation.image_id!r} has an annotation but no file_name in `images`."
             )
-        direct = self._places[0] / annotation.file_name
-        if os.path.isfile(direct):
-            return direct
-        candidates = self._images_named_like(annotation)
-        if len(candidates) > 1:
-            shown = preview(map(str, candidates))
-            raise DataError(f"{self.file.path}: the image {annotation.file_name} could be any of {shown}.")
-        return candidates[0] if candidates else direct
+        return self._index.find(annotation.file_name, self.file.path)

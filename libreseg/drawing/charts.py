@@ -14,7 +14,7 @@ from libreseg.drawing.text import short_name
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-PANEL_PIXELS = 560
+PANEL_PIXELS = 480
 """The longer side of a picture in a `sheet`."""
 _DPI = 100
 _MOST_BARS = 300

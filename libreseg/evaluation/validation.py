@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +13,12 @@ from PIL import Image
 from libreseg.drawing import charts
 from libreseg.drawing.overlay import draw_overlay
 from libreseg.files import PathLike
+from libreseg.formats.depth import PixelRule
 from libreseg.inference.segmenter import Prediction, Segmenter
 from libreseg.labels import Labels
 from libreseg.metrics.common import Scores
 from libreseg.parallel import THREADS, ordered_map
+from libreseg.progress import note
 from libreseg.results.maps import Map
 from libreseg.sources.frames import Frame, image_frame
 from libreseg.sources.source import Item
@@ -24,6 +26,7 @@ from libreseg.tasks import Task
 from libreseg.tasks.evaluator import PredictionFile
 
 _WORST_SHOWN = 6
+_ERROR_COLOR = (255, 30, 30)
 
 
 class ImageScore(NamedTuple):
@@ -55,10 +58,15 @@ class PartialScores:
 class Validation:
     """A split whose labels have been checked against a model's classes. It can be sent to another process."""
 
-    def __init__(self, task: Task, data: PathLike, split: str, model_labels: Labels, verbose: bool) -> None:
+    def __init__(
+        self, task: Task, data: PathLike, split: str, model_labels: Labels, rule: PixelRule, verbose: bool
+    ) -> None:
         self.dataset = task.dataset_type(data, split)
+        self.dataset.rule = replace(rule, bands=self.dataset.rule.bands or rule.bands)
         self.evaluator = task.evaluator_type(self.dataset, model_labels)
-        self._sizes_hw = self.dataset.scan_labels(verbose).sizes_hw
+        self.scan = self.dataset.scan_labels(verbose)
+        for remark in self.dataset.notes():
+            note(f"Note: {remark}", verbose)
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -90,22 +98,28 @@ class Validation:
         return total
 
     def comparison(self, segmenter: Segmenter, indices: Sequence[int]) -> Image.Image:
-        """Predictions beside their truth. Predicting these few again is what keeps validation's memory flat."""
+        """Photo, truth, prediction and errors. Predicting these few again is what keeps validation's memory flat."""
         rows = []
         for prediction in segmenter.segment(map(self._frame, indices)):
             index, predicted = self._translated(prediction)
             fitness = self.evaluator.score(index, predicted).compute()["fitness"]
             photo = _at_panel_size(prediction.result.image)
-            title = f"{self.dataset.images[index].name}: {fitness:.3f}"
+            truth = self.evaluator.truth(index)
             rows.append(
-                [self._panel(title, photo, predicted), self._panel("truth", photo, self.evaluator.truth(index))]
+                [
+                    charts.Panel(self.dataset.images[index].name, photo),
+                    self._panel("truth", photo, truth),
+                    self._panel(f"prediction: {fitness:.3f}", photo, predicted),
+                    self._error_panel(photo, predicted, truth),
+                ]
             )
         return charts.sheet(rows)
 
     def _frame(self, index: int) -> Frame:
         """At its truth's resolution. An unreadable image raises: a score over fewer images would be wrong."""
         path = self.dataset.images[index]
-        return image_frame(Item(path, path.stem, index), path, self._sizes_hw[index])
+        item = Item(path, path.stem, index, self.dataset.page(index))
+        return image_frame(item, path, self.dataset.rule, self.scan.sizes_hw[index])
 
     def _translated(self, prediction: Prediction) -> tuple[int, Map]:
         assert prediction.frame.index is not None
@@ -114,6 +128,17 @@ class Validation:
     def _panel(self, title: str, photo: Image.Image, map: Map) -> charts.Panel:
         values = Image.fromarray(map.data.astype(np.int32)).resize(photo.size, Image.Resampling.NEAREST)
         return charts.Panel(title, draw_overlay(photo, np.asarray(values), map.regions(), self.dataset.names))
+
+    def _error_panel(self, photo: Image.Image, predicted: Map, truth: Map) -> charts.Panel:
+        """The labelled pixels of a wrong class, over a dim grey copy. Thin ones still show when it is shrunk."""
+        ignore = self.dataset.labels.ignore_index
+        true_classes = truth.class_map(ignore).data
+        is_labelled = true_classes != ignore
+        is_wrong = is_labelled & (predicted.class_map(ignore).data != true_classes)
+        shares = Image.fromarray(is_wrong).convert("L").resize(photo.size, Image.Resampling.BOX)
+        picture = photo.convert("L").point(lambda grey: grey // 2).convert("RGB")
+        picture.paste(_ERROR_COLOR, mask=shares.point(lambda share: min(255, 4 * share)))
+        return charts.Panel(f"errors: {is_wrong.sum() / max(1, is_labelled.sum()):.1%} of the pixels", picture)
 
 
 def _at_panel_size(image: Image.Image) -> Image.Image:

@@ -1,6 +1,6 @@
 """What differs between the families in training: defaults, first weights, learning rates and the loss."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -64,6 +64,9 @@ class Recipe(nn.Module):
         """A published encoder's weights under the network's names."""
         raise NotImplementedError
 
+    def start_head(self, batches: Iterable[tuple[Tensor, Tensor]], fine_tuning: bool) -> None:
+        """Fit the head to new classes before the first step, from as many of `batches` as it wants."""
+
     def stages(self) -> list[Stage]:
         """The encoder's modules and parameters from the input on: the stem, then what `freeze` counts."""
         raise NotImplementedError
@@ -71,6 +74,10 @@ class Recipe(nn.Module):
     def rate_share(self, stages_above: int) -> float:
         """The learning rate, as a share of `lr0`, of the encoder's stage that has that many after it."""
         raise NotImplementedError
+
+    def head_shares(self) -> list[tuple[float, Stage]]:
+        """The same for those parts after the encoder that do not learn at `lr0` itself."""
+        return []
 
     def forward(self, pixels: Tensor, target: Tensor) -> Tensor:
         """The loss, for uint8 RGB (B, S, S, 3) and class indices (B, S, S). Indices past the classes are ignored."""
@@ -82,11 +89,11 @@ class Recipe(nn.Module):
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """By rate, and by whether weight decay applies. A stored run's optimiser state relies on this order."""
+        encoder = [(self.rate_share(above), stage) for above, stage in enumerate(reversed(self.stages()))]
         share_of: dict[Tensor, float] = {}
-        for stages_above, stage in enumerate(reversed(self.stages())):
-            for part in stage:
-                parameters = part.parameters() if isinstance(part, nn.Module) else [part]
-                share_of |= dict.fromkeys(parameters, self.rate_share(stages_above))
+        for share, parts in encoder + self.head_shares():
+            for part in parts:
+                share_of |= dict.fromkeys(part.parameters() if isinstance(part, nn.Module) else [part], share)
         groups: dict[tuple[float, float], list[Tensor]] = {}
         for name, parameter in self.network.named_parameters():
             if parameter.requires_grad:

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from libreseg.errors import DataError
-from libreseg.formats.images import encode_image, open_image
+from libreseg.formats.images import encode_image, open_file
 from libreseg.formats.pixels import paste_into
 from libreseg.formats.text import parse_flag, parse_int, read_json, to_json
 from libreseg.labels import Labels
@@ -108,8 +108,8 @@ def _read_segments(entry: Mapping[str, Any], labels: Labels) -> list[dict[str, A
 
 def read_ids(path: Path) -> np.ndarray:
     """Segment ids, int32 (H, W)."""
-    with open_image(path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
+    with open_file(path) as opened:
+        image = opened.upright()
         if image.mode == "L" or image.mode.startswith("I"):
             return np.asarray(image).astype(np.int32)
         ids = np.empty((image.height, image.width), "<i4")

@@ -1,114 +1,131 @@
-"""Semantic mask files, and the lists of class names that annotation tools write beside them."""
+"""Semantic mask files."""
 
-import csv
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from libreseg.errors import DataError
-from libreseg.formats.images import encode_image, open_image
-from libreseg.formats.text import parse_int, read_lines
+from libreseg.formats.images import OpenedImage, encode_image, open_file
+from libreseg.formats.tiff import GeoTag, encode_geotiff
+from libreseg.labels import ignore_index_for
 
-MASK_SUFFIXES = (".png", ".tif", ".tiff", ".bmp", ".gif", ".pgm", ".webp")
+MASK_SUFFIXES = (".png", ".tif", ".tiff", ".bmp", ".gif", ".pgm", ".webp", ".jpg", ".jpeg")
 """Best first, for where a mask is there in several formats."""
+COLOR = 2**24
+"""Added to a pixel's 0xRRGGBB, where that is no grey, to tell it from a stored number."""
 _SHALLOW_GREY_STEPS = {"L;2": 85, "L;4": 17}
+_WHITE = 0xFFFFFF
+
+Colors = Sequence[tuple[int, int, int]]
 
 
-def read_values(path: Path) -> np.ndarray:
-    """A mask's stored values, never scaled: palette indices or greys."""
-    with open_image(path) as image:
-        step = _grey_step(image)
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode in ("RGB", "RGBA", "LA"):
-            red, green, blue = np.moveaxis(np.asarray(image.convert("RGB")), 2, 0)
-            if (red != green).any() or (red != blue).any():
-                raise DataError(f"{path} is a colour mask. Put a labelmap.txt of name:R,G,B lines beside the masks.")
-            return red
-        values = np.asarray(image.convert("L") if image.mode == "1" else image)
-        if values.ndim != 2 or (values.dtype.kind == "f" and (values % 1).any()):
-            raise DataError(f"{path} does not hold whole class values. Save masks as 8-bit or 16-bit PNG.")
-        return values // step if step > 1 else values
+class StoredMask(NamedTuple):
+    values: np.ndarray
+    """(H, W), never scaled: palette indices, greys, or colours plus COLOR."""
+    is_color_image: bool = False
+    """Whether its values are greys and colours, as opposed to indices or numbers."""
+    palette: np.ndarray | None = None
+    """Each index's 0xRRGGBB."""
+    is_lossy: bool = False
 
+    @property
+    def is_white_first(self) -> bool:
+        """Whether it is black and white, with white as its index 0."""
+        return (
+            self.palette is not None
+            and self.palette[0] == _WHITE
+            and not self.palette[1:2].any()
+            and self.values.max() <= 1
+        )
 
-def read_colors(path: Path) -> np.ndarray | None:
-    """Each pixel's 0xRRGGBB, or None for a grey mask."""
-    with open_image(path) as image:
-        if image.mode not in ("RGB", "RGBA", "P"):
+    def brightness(self) -> np.ndarray:
+        """The values, but for a white-first palette the greys that it shows."""
+        return np.where(self.values == 0, np.uint8(255), np.uint8(0)) if self.is_white_first else self.values
+
+    def colors(self) -> np.ndarray | None:
+        """Each pixel's 0xRRGGBB, or None for a mask of numbers."""
+        if self.palette is not None:
+            return self.palette.take(self.values, mode="clip")
+        if not self.is_color_image:
             return None
-        ImageOps.exif_transpose(image, in_place=True)
-        red, green, blue = np.moveaxis(np.asarray(image.convert("RGB")), 2, 0)
-        return red.astype(np.int32) << 16 | green.astype(np.int32) << 8 | blue
+        values = self.values.astype(np.int32)
+        return np.where(values >= COLOR, values - COLOR, values * 0x010101)
 
 
-def _grey_step(image: Image.Image) -> int:
+def read_mask(path: Path, page: int = 0) -> StoredMask:
+    with open_file(path) as opened:
+        if opened.tiff and opened.tiff.band_count == 1 and (opened.tiff.is_plain_values or opened.tiff.bits == 1):
+            return StoredMask(_whole_numbers(opened.tiff.stored_values(page)[..., 0], path))
+        step = _grey_step(opened)
+        is_lossy = opened.pillow.format in ("JPEG", "MPO")
+        image = opened.upright(page)
+        if image.mode == "P":
+            return StoredMask(np.asarray(image), palette=_packed(np.reshape(image.getpalette() or [0] * 3, (-1, 3))))
+        if image.mode in ("RGBA", "LA") and (strokes := _strokes_on_clear(image)) is not None:
+            return StoredMask(strokes)
+        if image.mode in ("RGB", "RGBA", "CMYK") and not is_lossy:
+            return StoredMask(_greys_and_colors(np.asarray(image.convert("RGB"))), is_color_image=True)
+        if is_lossy:  # whose colours are never exact, so only how bright they are counts
+            return StoredMask(np.asarray(image.convert("RGB")).max(2), is_lossy=True)
+        values = _whole_numbers(np.asarray(image.convert("L") if image.mode in ("1", "LA") else image), path)
+        return StoredMask(values // step if step > 1 else values)
+
+
+def _whole_numbers(values: np.ndarray, path: Path) -> np.ndarray:
+    if values.dtype == bool:
+        return values * np.uint8(255)
+    if values.ndim != 2 or (values.dtype.kind == "f" and (values % 1 != 0).any()):
+        raise DataError(f"{path} does not hold whole class values. Save masks as 8-bit or 16-bit PNG.")
+    return values.astype(np.int64) if values.dtype.kind == "f" else values
+
+
+def _strokes_on_clear(image: Image.Image) -> np.ndarray | None:
+    """The alpha of a layer that was painted with black, or whose colour is the same all over."""
+    pixels = np.asarray(image)
+    colors, alpha = pixels[..., :-1], pixels[..., -1]
+    if alpha.min() == 255:
+        return None
+    is_uniform = (colors == colors[0, 0]).all()
+    return alpha if is_uniform or not colors[alpha > 0].any() else None
+
+
+def _greys_and_colors(pixels: np.ndarray) -> np.ndarray:
+    red, green, blue = np.moveaxis(pixels, 2, 0)
+    is_color = (red != green) | (red != blue)
+    return np.where(is_color, COLOR + _packed(pixels), red) if is_color.any() else red
+
+
+def _packed(colors: np.ndarray) -> np.ndarray:
+    red, green, blue = np.moveaxis(colors, -1, 0)
+    return red.astype(np.int32) << 16 | green.astype(np.int32) << 8 | blue
+
+
+def _grey_step(opened: OpenedImage) -> int:
     """Pillow stretches 2-bit and 4-bit greys to 0-255, in steps of this size."""
-    tiles = getattr(image, "tile", None)
+    tiles = getattr(opened.pillow, "tile", None)
     return _SHALLOW_GREY_STEPS.get(str(tiles[0].args), 1) if tiles else 1
 
 
-def encode_mask(classes: np.ndarray, colors: Sequence[tuple[int, int, int]]) -> bytes:
+def encode_mask(classes: np.ndarray, colors: Colors) -> bytes:
     """A PNG whose values are class indices: with the classes' colours as its palette, or 16-bit above 255 classes."""
-    if len(colors) > 255:
-        return encode_image(Image.fromarray(classes.astype(np.uint16)), "PNG")
-    picture = Image.fromarray(classes.astype(np.uint8))
-    picture.putpalette(bytes(itertools.chain(*colors)).ljust(3 * 256, b"\0"))
+    picture = Image.fromarray(_narrowed(classes, colors))
+    if palette := _palette(colors):
+        picture.putpalette(palette)
     return encode_image(picture, "PNG")
 
 
-@dataclass(frozen=True)
-class Legend:
-    """The class names that an annotation tool wrote beside its masks."""
-
-    file: Path
-    names: dict[int, str]
-    """By stored value, or by 0xRRGGBB."""
-    by_color: bool
+def encode_geo_mask(classes: np.ndarray, colors: Colors, place: list[GeoTag]) -> bytes:
+    """The same as a GeoTIFF."""
+    return encode_geotiff(_narrowed(classes, colors), place, _palette(colors), ignore_index_for(len(colors)))
 
 
-def find_legend(folders: Iterable[Path]) -> Legend | None:
-    """CVAT's labelmap.txt or Roboflow's _classes.csv, from the first folder that has one."""
-    for folder in folders:
-        try:
-            if (file := folder / "labelmap.txt").is_file():
-                return Legend(file, _names_by_value(map(_labelmap_row, read_lines(file))), by_color=True)
-            if (file := folder / "_classes.csv").is_file():
-                names = _names_by_value(_csv_rows(read_lines(file)))
-                return Legend(file, dict(sorted(names.items())), by_color=False)
-        except DataError:
-            raise
-        except (ValueError, IndexError, csv.Error) as error:
-            form = "name:R,G,B::" if file.suffix == ".txt" else "value, name"
-            raise DataError(f"Cannot read {file}: {error}. Each line should be like `{form}`.") from error
-    return None
+def _narrowed(classes: np.ndarray, colors: Colors) -> np.ndarray:
+    return classes.astype(np.min_scalar_type(ignore_index_for(len(colors))))
 
 
-def _labelmap_row(line: str) -> tuple[int, str]:
-    name, color = line.split(":")[:2]
-    return int.from_bytes(bytes(int(channel) for channel in color.split(",", 2))), name
-
-
-def _csv_rows(lines: list[str]) -> Iterator[tuple[int, str]]:
-    """Past the heading, each row is a value and a name, in either order."""
-    delimiter = max(",;\t", key="".join(lines).count)
-    rows = [row for row in csv.reader(lines, skipinitialspace=True, delimiter=delimiter) if any(row)]
-    for row in itertools.dropwhile(lambda row: not any(map(_is_number, row)), rows):
-        value, name = (row[0], row[1]) if _is_number(row[0]) else (row[1], row[0])
-        yield parse_int(value), name
-
-
-def _is_number(cell: str) -> bool:
-    return cell.strip()[:1].isdecimal()
-
-
-def _names_by_value(rows: Iterable[tuple[int, str]]) -> dict[int, str]:
-    names: dict[int, str] = {}
-    for value, name in rows:
-        if names.setdefault(value, name.strip()) != name.strip():
-            raise ValueError(f"{names[value]!r} and {name.strip()!r} share a value")
-    if not names or not all(names.values()):
-        raise ValueError("class names are missing")
-    return names
+def _palette(colors: Colors) -> bytes | None:
+    return bytes(itertools.chain(*colors)).ljust(3 * 256, b"\0") if len(colors) <= 255 else None

@@ -1,11 +1,12 @@
 """A model as stored, and our own file format. docs/models.md describes the format."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pickle import UnpicklingError
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import safetensors.torch
@@ -15,10 +16,13 @@ from torch import Tensor
 from libreseg.errors import LibresegError, ModelError, UsageError
 from libreseg.families import FAMILIES, Family
 from libreseg.families.network import Network, NetworkState, Weights
+from libreseg.formats.depth import DEFAULT_RULE, PixelRule, ValueRange, parse_bands
+from libreseg.formats.text import to_json
 from libreseg.inference.options import Fit, check_imgsz
+from libreseg.inference.view import TrainedView
 from libreseg.labels import Labels, ordered_names
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = "libreseg"
 TRAINING_METADATA_KEY = "libreseg_training"
 TRAINING_PREFIX = "training/"
@@ -38,6 +42,10 @@ class Checkpoint:
     weights: Weights = field(default_factory=dict, repr=False)
     graph: bytes | None = field(default=None, repr=False)
     """An ONNX model, in place of weights."""
+    rule: PixelRule = DEFAULT_RULE
+    view: TrainedView | None = None
+    training: dict[str, Any] | None = field(default=None, repr=False)
+    """The settings, data and scores of the run that made it."""
     origin: str = "the model"
     stamp: str = ""
     """Its file's, when it was read."""
@@ -62,7 +70,10 @@ class Checkpoint:
             "task": self.task,
             "fit": self.fit,
         }
-        return json.dumps({"format_version": FORMAT_VERSION, **model, **asdict(self.labels)})
+        learnt = {"view": msgspec.to_builtins(self.view), "training": self.training}
+        return to_json(
+            {"format_version": FORMAT_VERSION, **model, **asdict(self.labels), **asdict(self.rule), **learnt}
+        )
 
     def encode(self, training_tensors: Mapping[str, Tensor] | None = None, training_state: str | None = None) -> bytes:
         """As a safetensors file."""
@@ -86,6 +97,24 @@ class _Description(_Version, forbid_unknown_fields=True):
     names: tuple[str, ...]
     things: tuple[int, ...] | None = None
     ids: tuple[int, ...] | None = None
+    bands: tuple[int, ...] | None = None
+    value_range: ValueRange | Literal["auto", "type"] = "auto"
+    view: TrainedView | None = None
+    training: dict[str, Any] | None = None
+
+
+def _migrated(fields: dict[str, Any]) -> dict[str, Any]:
+    """In version 1, a model that a user trained is one that knows no things. It learnt values scaled by their type."""
+    if fields["format_version"] == 1 and fields.get("things") is None:
+        return fields | {"value_range": "type"}
+    return fields
+
+
+def _checked_rule(described: _Description) -> PixelRule:
+    value_range = described.value_range
+    if not isinstance(value_range, str) and not -math.inf < value_range[0] < value_range[1] < math.inf:
+        raise ValueError(f"its value_range of {value_range} is damaged")
+    return PixelRule(None if described.bands is None else parse_bands(described.bands), value_range)
 
 
 def from_description(text: str, weights: Weights | None = None, graph: bytes | None = None) -> Checkpoint:
@@ -95,7 +124,7 @@ def from_description(text: str, weights: Weights | None = None, graph: bytes | N
         version = msgspec.convert(fields, _Version).format_version
         if version > FORMAT_VERSION:
             raise ValueError("a newer libreseg wrote it, so upgrade libreseg")
-        described = msgspec.convert(fields, _Description)
+        described = msgspec.convert(_migrated(fields), _Description)
         if described.family not in FAMILIES:
             raise ValueError(f"its family {described.family!r} is unknown. If a newer libreseg wrote it, upgrade")
         family = FAMILIES[described.family]
@@ -108,7 +137,17 @@ def from_description(text: str, weights: Weights | None = None, graph: bytes | N
     labels = Labels(described.names, described.things, described.ids)
     check_labels(labels, class_count)
     return Checkpoint(
-        family, described.config, described.imgsz, described.task, described.fit, labels, weights or {}, graph
+        family,
+        described.config,
+        described.imgsz,
+        described.task,
+        described.fit,
+        labels,
+        weights or {},
+        graph,
+        _checked_rule(described),
+        described.view,
+        described.training,
     )
 
 

@@ -58,7 +58,7 @@ def resolve(model: PathLike, task: str | None, names: Names | None, things: Clas
     checkpoint = read_checkpoint(path)
     tasks = _settle_tasks(request, checkpoint.task, card)
     fit = checkpoint.fit or tasks.own.fit
-    if fit == "windows" and tasks.to_run.needs_one_window:
+    if fit == "windows" and not tasks.to_run.tiles:
         raise ModelError(
             f"{request.name} splits images into windows (do_split_image), which {tasks.to_run.name} models cannot."
         )

@@ -14,6 +14,7 @@ from libreseg.runtimes.base import Window
 ROWS, COLUMNS = AXES = (0, 1)
 MOST_WINDOWS = 100
 """A thinner image than 100:1 is enlarged less, and padded, so that a sliver of pixels cannot cost hours."""
+_OVERLAPS_PER_SIDE = 8
 
 
 class TileLimits(NamedTuple):
@@ -30,6 +31,20 @@ class Geometry:
     map_hw: tuple[int, int]
     resized_hw: tuple[int, int]
     side: int
+    overlap: int = 0
+    """The least that neighbouring windows share, across which they are blended. With 0, as the authors have it, any
+    overlap is averaged."""
+    is_tiled: bool | None = None
+    """Whether the image keeps its pixels' scale rather than being fitted, where that was a question."""
+
+    @classmethod
+    def tiled(
+        cls, image_hw: tuple[int, int], side: int, scale: float, map_hw: tuple[int, int] | None = None
+    ) -> "Geometry":
+        """The image at a given scale, under as many blended windows as that takes."""
+        scale = min(scale, max(1, MOST_WINDOWS * side / max(image_hw))) if min(image_hw) < side else scale
+        height, width = (max(1, round(length * scale)) for length in image_hw)
+        return cls(map_hw or image_hw, (height, width), side, side // _OVERLAPS_PER_SIDE)
 
     @classmethod
     def fitted(
@@ -48,8 +63,8 @@ class Geometry:
     def starts(self, axis: int) -> list[int]:
         """Where the windows begin along an axis: as few as cover it, evenly spread."""
         length = self.resized_hw[axis]
-        count = math.ceil(length / self.side)
-        if count == 1:
+        count = math.ceil((length - self.overlap) / (self.side - self.overlap))
+        if count <= 1:
             return [0]
         step = self.side - (count * self.side - length) / (count - 1)
         # The last start is stated outright: in floating point it can come out a pixel short.
@@ -66,6 +81,8 @@ class Geometry:
     def windows(self, image: Image.Image) -> list[Window]:
         """In the order of `origins`."""
         height, width = self.resized_hw
+        if self.overlap and image.size != (width, height):  # a resized copy could be larger than all else together
+            return [Window(image, top, left, self.side, self.resized_hw) for top, left in self.origins]
         resized = image if image.size == (width, height) else image.resize((width, height), Image.Resampling.BILINEAR)
         return [Window(resized, top, left, self.side) for top, left in self.origins]
 

@@ -21,6 +21,7 @@ class Options:
     conf: float | None = None
     classes: tuple[int, ...] | None = None
     confidence: bool = False
+    tile: bool | None = None
 
     def __post_init__(self) -> None:
         if self.batch is not None:

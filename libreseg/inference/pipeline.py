@@ -14,12 +14,9 @@ from collections.abc import Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass
 
-from PIL import Image
-
 from libreseg.inference.batching import Batcher
 from libreseg.inference.decoding import DecodedImage, Decoder, decoded_images
-from libreseg.inference.geometry import Geometry
-from libreseg.inference.options import Fit
+from libreseg.inference.framing import Framing
 from libreseg.inference.read_ahead import prepared_images
 from libreseg.inference.segmenter import OnError, Prediction
 from libreseg.labels import Labels
@@ -34,23 +31,21 @@ class Pipeline:
     labels: Labels
     runtime: Runtime
     decoder: Decoder
-    imgsz: int
-    fit: Fit
+    framing: Framing
     batch: int | None = None
 
     def segment(
         self, frames: Iterable[Frame], on_error: OnError | None = None, work_ahead: bool = True
     ) -> Generator[Prediction, None, None]:
-        batch = self.batch or (self.runtime.default_batch(self.imgsz) if work_ahead else 1)
-        images = prepared_images(frames, self._geometry, max(2, batch) if work_ahead else 0, on_error)
+        batch = self.batch or (self.runtime.default_batch(self.framing.side) if work_ahead else 1)
+        images = prepared_images(frames, self.framing, max(2, batch) if work_ahead else 0, on_error)
         batcher = Batcher(self.runtime, batch, self.decoder.least_score)
         passes = batcher.passes(images, self.runtime.passes_ahead if work_ahead else 0)
-        advice = f"The model has {len(self.labels)} classes and imgsz={self.imgsz}: lower imgsz, or shrink the image."
+        advice = (
+            f"The model has {len(self.labels)} classes and imgsz={self.framing.side}: lower imgsz, or shrink the image."
+        )
         with closing(images), closing(passes), explaining_out_of_memory(advice):
             yield from map(self._prediction, decoded_images(passes, self.decoder, self.runtime.decoding))
-
-    def _geometry(self, frame: Frame, image: Image.Image) -> Geometry:
-        return Geometry.fitted((image.height, image.width), self.imgsz, self.fit, frame.map_hw)
 
     def _prediction(self, decoded: DecodedImage) -> Prediction:
         frame = decoded.image.frame
@@ -60,4 +55,5 @@ class Pipeline:
             "postprocess": 1000 * decoded.decoding_seconds,
         }
         result = Result(decoded.image.image, decoded.map, self.labels.by_index, frame.item.path, frame.index, speed)
+        result.tiled = decoded.image.geometry.is_tiled
         return Prediction(frame, result)

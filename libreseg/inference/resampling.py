@@ -22,11 +22,15 @@ class Resampling(NamedTuple):
     input: slice
     weights: Tensor
     """(output length, input length)"""
+    is_identity: bool = False
 
 
 @lru_cache(maxsize=512)
 def resampling(span: range, resizes: tuple[Resize, ...], device: torch.device) -> Resampling:
     """A chain of resizes as one matrix, for a span of the last one's output."""
+    if all(before == after for before, after in resizes):
+        same = slice(span.start, span.stop)
+        return Resampling(same, same, torch.eye(len(span), device=device), is_identity=True)
     sources = np.arange(span.start, span.stop)[:, None]
     weights = np.ones(sources.shape)
     for before, after in reversed(resizes):
@@ -45,6 +49,13 @@ def resample(planes: Tensor, row_weights: Tensor, column_weights: Tensor) -> Ten
     """Planes (..., N, h, w) through matrices (..., H, h) and (..., W, w), to (..., N, H, W)."""
     widened = (planes.flatten(-3, -2) @ column_weights.mT).unflatten(-2, planes.shape[-3:-1])
     return row_weights.unsqueeze(-3) @ widened
+
+
+def resampled(planes: Tensor, rows: Resampling, columns: Resampling) -> Tensor:
+    """A tile's planes (N, h, w) as new ones."""
+    return (
+        planes.clone() if rows.is_identity and columns.is_identity else resample(planes, rows.weights, columns.weights)
+    )
 
 
 def argmax_(planes: Tensor) -> Tensor:

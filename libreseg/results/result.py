@@ -48,6 +48,8 @@ class Result:
         """Milliseconds in each stage."""
         self.saved_path: Path | None = None
         """Where `save=True` put the overlay, or the video that holds it."""
+        self.tiled: bool | None = None
+        """Whether the image was tiled or fitted whole. None for one of the model's usual size, unless `tile` said."""
 
     @property
     def panoptic(self) -> PanopticMap | None:

@@ -9,8 +9,8 @@ from PIL import Image
 
 from libreseg.arrays import as_numpy
 from libreseg.drawing.colors import class_color
-from libreseg.formats.images import encode_image
-from libreseg.formats.masks import encode_mask
+from libreseg.formats.images import GEO_INFO, encode_image
+from libreseg.formats.masks import encode_geo_mask, encode_mask
 from libreseg.labels import Labels
 from libreseg.results.result import Result
 
@@ -69,7 +69,10 @@ class MaskWriter(Writer):
 
     def encode(self, result: Result, in_video: bool) -> Output:
         colors = [class_color(index, name) for index, name in enumerate(self.labels.names)]
-        return Output(".png", encode_mask(as_numpy(result.class_map().data), colors))
+        classes = as_numpy(result.class_map().data)
+        if geo_tags := result.image.info.get(GEO_INFO):
+            return Output(".tif", encode_geo_mask(classes, colors, geo_tags))
+        return Output(".png", encode_mask(classes, colors))
 
 
 COMMON_WRITERS: dict[str, type[Writer]] = {"save": OverlayWriter, "save_masks": MaskWriter}

@@ -22,11 +22,23 @@ class Window:
     top: int
     left: int
     side: int
+    resized_hw: tuple[int, int] | None = None
+    """The size in which the square is placed, if `image` has not been resized to that yet."""
 
     @property
     def content_hw(self) -> tuple[int, int]:
         """The height and width that are not padding."""
-        return min(self.side, self.image.height - self.top), min(self.side, self.image.width - self.left)
+        height, width = self.resized_hw or (self.image.height, self.image.width)
+        return min(self.side, height - self.top), min(self.side, width - self.left)
+
+    def paste_into(self, array: np.ndarray) -> None:
+        if not self.resized_hw:
+            paste_into(array, self.image, self.top, self.left)
+            return
+        (height, width), (full_height, full_width) = self.content_hw, self.resized_hw
+        left, right = (x * self.image.width / full_width for x in (self.left, self.left + width))
+        top, bottom = (y * self.image.height / full_height for y in (self.top, self.top + height))
+        paste_into(array, self.image.resize((width, height), Image.Resampling.BILINEAR, (left, top, right, bottom)))
 
 
 @dataclass(frozen=True)
@@ -70,7 +82,7 @@ def stack_windows(windows: Sequence[Window], pinned: bool = False) -> Tensor:
     arrays = batch.numpy()
     arrays[:] = 0
     for window, array in zip(windows, arrays, strict=True):
-        paste_into(array, window.image, window.top, window.left)
+        window.paste_into(array)
     return batch
 
 

@@ -13,7 +13,8 @@ from PIL import Image
 
 from libreseg.errors import DataError
 from libreseg.files import stamp
-from libreseg.formats.images import ImageFile, NotAnImageError, from_pil, load_pil, open_image, read_image
+from libreseg.formats.depth import PixelRule
+from libreseg.formats.images import ImageFile, NotAnImageError, from_pil, load_pil, read_header, read_image
 from libreseg.formats.pixels import BYTES_PER_PIXEL, from_array
 from libreseg.formats.video import Clip, VideoFrame
 from libreseg.parallel import THREADS
@@ -52,37 +53,41 @@ def frames_of(source: Source) -> Generator[Frame, None, None]:
             if item.is_live:
                 yield from _video_frames(item, live_frames(item.value, item.name, source.stride))
             elif download:
-                yield from _file_frames(item, download.result(), source.stride)
+                yield from _file_frames(item, download.result(), source)
             elif isinstance(item.value, Path | bytes):
-                yield from _file_frames(item, item.value, source.stride)
+                yield from _file_frames(item, item.value, source)
             else:
-                yield _memory_frame(item, source.color_format, copy_now=not is_list)
+                yield _memory_frame(item, source, copy_now=not is_list)
         except DataError as error:
             yield Frame(item, partial(_raise, error))
 
 
-def image_frame(item: Item, file: ImageFile, map_hw: tuple[int, int] | None = None) -> Frame:
+def image_frame(item: Item, file: ImageFile, rule: PixelRule, map_hw: tuple[int, int] | None = None) -> Frame:
     """The frame of an image file. Reads its header, and raises DataError if that fails."""
     file_stamp = stamp(file) if isinstance(file, Path) else ""
-    with open_image(file, item.name) as image:
-        nbytes = BYTES_PER_PIXEL * image.width * image.height
-    load = partial(read_image, file, item.name)
+    header = read_header(file, item.name, rule)
+    if header.page_count > 1 and item.index is None:
+        raise DataError(f"{item.name} is a stack of {header.page_count} pages. Pass it as a local file named .tif.")
+    nbytes = BYTES_PER_PIXEL * math.prod(header.hw)
+    load = partial(read_image, file, item.name, rule, item.page)
     reload = load if isinstance(file, bytes) else None
     if isinstance(file, Path):
-        reload = partial(_if_unchanged, file.absolute(), file_stamp, partial(read_image, file.absolute()))
+        reload = partial(
+            _if_unchanged, file.absolute(), file_stamp, partial(read_image, file.absolute(), "", rule, item.page)
+        )
     return Frame(item, load, nbytes, item.index, stamp=file_stamp, reload=reload, map_hw=map_hw)
 
 
-def _file_frames(item: Item, file: ImageFile, stride: int) -> Iterator[Frame]:
+def _file_frames(item: Item, file: ImageFile, source: Source) -> Iterator[Frame]:
     try:
-        frame = image_frame(item, file)
+        frame = image_frame(item, file, source.rule)
     except NotAnImageError:
         if not holds_video(file, urls.file_name(item.value) if item.is_url else item.name):
             raise
     else:
         yield frame
         return
-    yield from _video_frames(item, file_frames(file, item.name, stride))
+    yield from _video_frames(item, file_frames(file, item.name, source.stride))
 
 
 def _video_frames(item: Item, frames: Iterable[VideoFrame]) -> Iterator[Frame]:
@@ -97,14 +102,17 @@ def _video_frames(item: Item, frames: Iterable[VideoFrame]) -> Iterator[Frame]:
         yield Frame(item, frame.picture, nbytes, frame.index, frame.time, frame.clip, file_stamp, reload)
 
 
-def _memory_frame(item: Item, color_format: str, copy_now: bool) -> Frame:
+def _memory_frame(item: Item, source: Source, copy_now: bool) -> Frame:
     """`copy_now` is for an iterator, which may overwrite this image with its next."""
     image: Any = item.value
     if isinstance(image, Image.Image):
         load_pil(image, item.name)
-        load, pixels = partial(from_pil, image, item.name), image.width * image.height
+        load, pixels = partial(from_pil, image, item.name, source.rule), image.width * image.height
     else:
-        load, pixels = partial(from_array, image, color_format, item.name), math.prod(sorted(image.shape)[-2:])
+        load, pixels = (
+            partial(from_array, image, source.color_format, item.name, source.rule),
+            math.prod(sorted(image.shape)[-2:]),
+        )
     if not copy_now:
         return Frame(item, load, BYTES_PER_PIXEL * pixels)
     picture = load()

@@ -10,6 +10,10 @@ from libreseg.sources import urls
 _NAME_BYTES = 200
 
 
+def page_key(key: str, page: int) -> str:
+    return f"{key}-page{page:04d}"
+
+
 class Keys:
     """Relative paths without extension that mirror the source's folders, and differ even where case is ignored."""
 
@@ -26,6 +30,9 @@ class Keys:
         key = f"camera{value}" if isinstance(value, int) else f"image{self._unnamed}"
         self._unnamed += 1  # counted and not recorded, since an iterator may never end
         return self._claim_free(key) if key in self._uses else key
+
+    def claim_page(self, key: str, page: int) -> str:
+        return self._claim_free(page_key(key, page))
 
     def _relative(self, path: Path) -> PurePosixPath:
         absolute = os.path.abspath(path)

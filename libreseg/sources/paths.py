@@ -23,6 +23,10 @@ def images_in(folder: Path) -> Iterator[Path]:
     return _search(folder, ("**", "*"), IMAGE_SUFFIXES)
 
 
+def files_in(folder: Path, suffix: str) -> Iterator[Path]:
+    return _search(folder, ("**", "*"), frozenset({suffix}))
+
+
 def matching(pattern: str) -> Iterator[Path]:
     """The images and videos that a glob matches, its extension in any letter case."""
     stem, suffix = os.path.splitext(pattern)
@@ -81,11 +85,14 @@ def _matches(name: str, part: str) -> bool:
     return part in ("*", "**") or fnmatch.fnmatch(name, part)
 
 
+def lines_of(file: Path) -> list[str]:
+    """A list file's entries, without the quotes that a file manager puts around a copied path."""
+    return [line[1:-1] if line[0] == line[-1] and line[0] in "\"'" else line for line in read_lines(file)]
+
+
 def listed_in(file: Path, roots: Sequence[Path]) -> Iterator[Path | str]:
     """A text file's paths and URLs, one a line. A path is taken under the first of `roots` that has it."""
-    for line in read_lines(file):
-        if line[0] == line[-1] and line[0] in "\"'":
-            line = line[1:-1]
+    for line in lines_of(file):
         if scheme(line):
             yield line
         else:

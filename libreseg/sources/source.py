@@ -12,6 +12,8 @@ from typing import Any
 from PIL import Image
 
 from libreseg.errors import DataError, UsageError, require_count
+from libreseg.formats.depth import DEFAULT_RULE, PixelRule
+from libreseg.formats.images import count_pages
 from libreseg.sources import urls
 from libreseg.sources.keys import Keys
 from libreseg.sources.paths import images_in, is_pattern, listed_in, matching
@@ -27,7 +29,8 @@ class Item:
     key: str
     """A relative path without extension, which no other item of the source has."""
     index: int | None = None
-    """Its position in an iterator of frames."""
+    """Its position in an iterator of frames, or in a stack of pages."""
+    page: int = 0
 
     @property
     def path(self) -> str | None:
@@ -65,13 +68,14 @@ class Source:
     search: str = ""
     """The folder, pattern or text file that the items came from, as an absolute path. No caller pairs such items
     with their results by position."""
+    rule: PixelRule = DEFAULT_RULE
 
     @property
     def is_live(self) -> bool:
         return isinstance(self.items, list) and any(item.is_live for item in self.items)
 
 
-def open_source(source: Any, color_format: str = "bgr", stride: int = 1) -> Source:
+def open_source(source: Any, color_format: str = "bgr", stride: int = 1, rule: PixelRule = DEFAULT_RULE) -> Source:
     """List what a user passed. Nothing is decoded yet, and an iterator is not advanced."""
     if color_format not in ("bgr", "rgb"):
         raise UsageError(f"color_format={color_format!r}: pass 'bgr' or 'rgb'.")
@@ -79,7 +83,7 @@ def open_source(source: Any, color_format: str = "bgr", stride: int = 1) -> Sour
     if isinstance(source, set | frozenset | dict):
         raise UsageError(f"source is a {type(source).__name__}, but results come in order. Pass a list.")
     if isinstance(source, Iterable) and not isinstance(source, list | tuple) and not _is_one_input(source):
-        return Source(_lazy_items(source, stride), color_format)
+        return Source(_lazy_items(source, stride, rule), color_format, rule=rule)
 
     values = list(_expand(source))
     search = ""
@@ -87,18 +91,27 @@ def open_source(source: Any, color_format: str = "bgr", stride: int = 1) -> Sour
         search = os.path.abspath(str(location))
     root = _common_folder(values, search)
     keys = Keys(root)
-    items = [Item(value, keys.claim(value)) for value in values]
-    single = _is_one_input(source) and not search and len(values) == 1 and not _is_video(values[0])
+    items = [item for value in values for item in _items_of(value, keys, rule)]
+    single = _is_one_input(source) and not search and len(items) == 1 and not _is_video(values[0])
     if stride > 1 and not any(isinstance(value, str) or _is_video(value) for value in values):
         raise UsageError(f"vid_stride={stride} needs a video or an iterator of frames as the source.")
-    return Source(items, color_format, stride, root, single, search)
+    return Source(items, color_format, stride, root, single, search, rule)
 
 
-def _lazy_items(source: Iterable[Any], stride: int) -> Iterator[Item]:
+def _lazy_items(source: Iterable[Any], stride: int, rule: PixelRule) -> Iterator[Item]:
     keys = Keys(os.getcwd())
     for index, entry in itertools.islice(enumerate(source), 0, None, stride):
         for value in _expand(entry, nested=True):
-            yield Item(value, keys.claim(value), None if isinstance(value, Path | str) else index)
+            yield from _items_of(value, keys, rule, None if isinstance(value, Path | str) else index)
+
+
+def _items_of(value: Any, keys: Keys, rule: PixelRule, index: int | None = None) -> list[Item]:
+    """One, or one for each page of a stack."""
+    key = keys.claim(value)
+    page_count = count_pages(value, rule) if isinstance(value, Path | bytes) else 1
+    if page_count == 1:
+        return [Item(value, key, index)]
+    return [Item(value, keys.claim_page(key, page), page, page) for page in range(page_count)]
 
 
 def _common_folder(values: list[Any], search: str) -> str:

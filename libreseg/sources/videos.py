@@ -11,7 +11,7 @@ from typing import Any
 from PIL import Image
 
 from libreseg.errors import DataError, require_extra
-from libreseg.formats.images import ImageFile, NotAnImageError, open_image
+from libreseg.formats.images import ImageFile, NotAnImageError, open_file
 from libreseg.formats.video import VIDEO_SUFFIXES, VideoFrame, is_video, open_video, reading_video, video_frames
 from libreseg.sources import urls
 
@@ -29,7 +29,7 @@ def named_like_video(name: str) -> bool:
 def holds_video(file: ImageFile, name: str) -> bool:
     """The content decides. The name only chooses the message for a file that is neither image nor video."""
     try:
-        with open_image(file, name or "the source"):
+        with open_file(file, name or "the source"):
             return False
     except NotAnImageError:
         return named_like_video(name) or (importlib.util.find_spec("av") is not None and is_video(file))

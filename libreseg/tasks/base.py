@@ -56,7 +56,8 @@ class Task:
     """The other tasks whose checkpoints it can decode."""
     needs_things: bool = False
     """Whether a model must say which of its classes are countable."""
-    needs_one_window: bool = False
+    tiles: bool = False
+    """Whether its decoder takes an image in several windows."""
     has_confidence: bool = False
     """Whether its maps can carry each pixel's confidence."""
     trains: bool = False

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from libreseg.labels import Labels, match_classes
+from libreseg.labels import Labels
 from libreseg.metrics.common import Scores
 from libreseg.results.maps import Map
 
@@ -28,9 +28,12 @@ class Evaluator(ABC):
     def __init__(self, dataset: Any, model_labels: Labels) -> None:
         self.dataset = dataset
         self.labels: Labels = dataset.labels
-        model_indices = match_classes(self.labels.names, model_labels.names, "the dataset", "the model")
-        self.dataset_class_of = {model_index: index for index, model_index in enumerate(model_indices)}
+        model_classes = dataset.model_classes(model_labels)
+        self.dataset_class_of: dict[int, int] = {}
         """For each of the model's classes that the dataset has."""
+        if None in model_classes:
+            self.dataset_class_of = dict.fromkeys(range(len(model_labels)), model_classes.index(None))
+        self.dataset_class_of |= {theirs: ours for ours, theirs in enumerate(model_classes) if theirs is not None}
 
     @abstractmethod
     def empty_scores(self) -> Scores: ...

@@ -15,12 +15,12 @@ _CHUNK = 8
 
 class SavedScorer(NamedTuple):
     form: str
-    """What its files are, for messages."""
+    """What its predictions are, for messages."""
     reads: Callable[[Path], bool]
     options: tuple[str, ...]
     """The arguments of `score` that it takes."""
     score: Callable[..., dict[str, Any]]
-    """Takes the truth's path, the predictions' path, `verbose`, and those arguments."""
+    """Takes the truth's path or None, the predictions' path, `verbose`, and those arguments."""
 
 
 def score_pairs(

@@ -10,21 +10,16 @@ from PIL import Image
 from torch import Tensor
 
 from libreseg.data import SemanticDataset
+from libreseg.training.samples import Sample, Samples
 from libreseg.training.settings import Settings
 
 _SMALLEST_SCALE, _LARGEST_SCALE = 0.75, 1.4
 _FOCUSED_SHARE = 0.5
 """Of the crops, those that are placed on a class drawn evenly from the image's, so that rare ones are seen."""
-_FOCUS_STEP = 4
+_FILTER_REACH = 4
 _COLOR_JITTER = 0.2
-_CACHE_BYTES = 2**30
 _LUMA = np.array([0.299, 0.587, 0.114])
 _MID_GREY = 110
-
-
-class Sample(NamedTuple):
-    image: Image.Image
-    classes: np.ndarray
 
 
 class Crop(NamedTuple):
@@ -51,10 +46,13 @@ class _CropSpan(NamedTuple):
 
 
 class Batches:
-    def __init__(self, dataset: SemanticDataset, settings: Settings) -> None:
-        self._dataset, self._settings = dataset, settings
-        self._cache: dict[int, Sample] = {}
-        self._cache_room = _CACHE_BYTES
+    def __init__(self, dataset: SemanticDataset, settings: Settings, short_side: int) -> None:
+        self._settings, self._short_side = settings, short_side
+        self._count, self._ignore = len(dataset), dataset.labels.ignore_index
+        self._samples = Samples(dataset, short_side * _LARGEST_SCALE)
+
+    def close(self) -> None:
+        self._samples.close()
 
     def __call__(self, number: int) -> Batch:
         """Epochs run on, so every batch is full."""
@@ -64,51 +62,35 @@ class Batches:
         return Batch(torch.from_numpy(pixels), torch.from_numpy(classes))
 
     def _crop(self, draw: int) -> Crop:
-        seed, count = self._settings.seed, len(self._dataset)
-        epoch, position = divmod(draw, count)
-        sample = self._sample(int(_epoch_order(seed, epoch, count)[position]))
-        random = np.random.default_rng([seed, 1, draw])
-        return augmented(sample, self._settings, self._dataset.labels.ignore_index, random)
-
-    def _sample(self, index: int) -> Sample:
-        """No larger than any crop needs, and kept while there is room."""
-        if index in self._cache:
-            return self._cache[index]
-        image, classes = self._dataset[index]
-        scale = min(1, self._settings.imgsz * _LARGEST_SCALE / min(image.size))
-        size = (round(image.width * scale), round(image.height * scale))
-        mask = Image.fromarray(classes).resize(size, Image.Resampling.NEAREST)
-        sample = Sample(image.resize(size, Image.Resampling.BILINEAR), np.asarray(mask))
-        if self._cache_room > 0:
-            self._cache[index] = sample
-            self._cache_room -= sample.classes.size * (4 + sample.classes.itemsize)
-        return sample
+        seed = self._settings.seed
+        lap, position = divmod(draw, self._count)
+        sample = self._samples[int(_order(seed, lap, self._count)[position])]
+        return augmented(sample, self._settings, self._short_side, self._ignore, np.random.default_rng([seed, 1, draw]))
 
 
 @lru_cache(maxsize=4)
-def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
-    return np.random.default_rng([seed, 0, epoch]).permutation(count)
+def _order(seed: int, lap: int, count: int) -> np.ndarray:
+    return np.random.default_rng([seed, 0, lap]).permutation(count)
 
 
-def augmented(sample: Sample, settings: Settings, ignore: int, random: np.random.Generator) -> Crop:
+def augmented(sample: Sample, settings: Settings, short_side: int, ignore: int, random: np.random.Generator) -> Crop:
     """A square crop at a random scale, flip and colour. Where the image is too small, black that is ignored."""
-    image, classes = sample
+    classes = sample.classes
     scale = math.exp(random.uniform(math.log(_SMALLEST_SCALE), math.log(_LARGEST_SCALE)))
-    zoom = settings.imgsz / min(image.size) * scale
-    focus = _focus(classes, ignore, random) if random.random() < _FOCUSED_SHARE else None
+    zoom = short_side / min(classes.shape) * scale
+    focus = sample.focus(random) if random.random() < _FOCUSED_SHARE else None
     rows, columns = (
         _crop_span(length, settings.crop, zoom, focus[axis] if focus else None, random)
         for axis, length in enumerate(classes.shape)
     )
-    box = (columns.start, rows.start, columns.stop, rows.stop)
-    piece = image.resize((columns.length, rows.length), Image.Resampling.BILINEAR, box)
+    piece = _cut(sample.pixels, rows, columns)
     direction = -1 if random.random() < 0.5 and settings.flip else 1
 
     side = settings.crop
     crop = Crop(np.zeros((side, side, 3), np.uint8), np.full((side, side), ignore, np.int32))
     filled = (slice(rows.length), slice(columns.length))
     crop.pixels[filled] = np.asarray(_recolored(piece, random))[:, ::direction]
-    crop.classes[filled] = classes[rows.nearest_pixels()][:, columns.nearest_pixels()[::direction]]
+    crop.classes[filled] = classes[np.ix_(rows.nearest_pixels(), columns.nearest_pixels()[::direction])]
     return crop
 
 
@@ -120,14 +102,12 @@ def _crop_span(image_length: int, crop: int, zoom: float, focus: int | None, ran
     return _CropSpan(start, min(image_length, start + shown), length)
 
 
-def _focus(classes: np.ndarray, ignore: int, random: np.random.Generator) -> tuple[int, int] | None:
-    """The row and column of a pixel of a class drawn evenly from those in the mask."""
-    coarse = classes[::_FOCUS_STEP, ::_FOCUS_STEP]
-    present = np.unique(coarse[coarse != ignore])
-    if not len(present):
-        return None
-    row, column = random.choice(np.argwhere(coarse == random.choice(present)))
-    return _FOCUS_STEP * int(row), _FOCUS_STEP * int(column)
+def _cut(pixels: np.ndarray, rows: _CropSpan, columns: _CropSpan) -> Image.Image:
+    """Only the part that the filter reaches is copied."""
+    top, left = (max(0, math.floor(span.start) - _FILTER_REACH) for span in (rows, columns))
+    part = pixels[top : math.ceil(rows.stop) + _FILTER_REACH, left : math.ceil(columns.stop) + _FILTER_REACH]
+    box = (columns.start - left, rows.start - top, columns.stop - left, rows.stop - top)
+    return Image.fromarray(part).resize((columns.length, rows.length), Image.Resampling.BILINEAR, box)
 
 
 def _recolored(image: Image.Image, random: np.random.Generator) -> Image.Image:

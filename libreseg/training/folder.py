@@ -2,10 +2,12 @@
 
 import csv
 import io
+import json
 import time
 from pathlib import Path
 from typing import NamedTuple
 
+import yaml
 from PIL import Image
 
 from libreseg.drawing import charts
@@ -18,7 +20,7 @@ from libreseg.tasks import TASKS, Task
 from libreseg.training.state import Progress, RunState, read_settings
 
 _GROUP = "training"
-_LOG, _CURVES, _SAMPLES = "results.csv", "results.png", "predictions.jpg"
+_ARGUMENTS, _LOG, _CURVES, _SAMPLES = "args.yaml", "results.csv", "results.png", "predictions.jpg"
 _LOG_COLUMNS = ("epoch", "step", "time", "lr", "train/loss")
 _CURVES_SECONDS = 60
 """A chart takes a third of a second, so it is drawn no more often than this."""
@@ -54,12 +56,18 @@ class TrainingFolder:
         self._run.write(_GROUP, self._names.last, state.encode())
         if state.progress.is_at_best:
             self.save_best(state.checkpoint)
-        self.save_log(state.progress)
+        self.save_log(state.checkpoint, state.progress)
 
     def save_best(self, checkpoint: Checkpoint) -> None:
         self._run.write(_GROUP, self._names.best, checkpoint.encode())
 
-    def save_log(self, progress: Progress) -> None:
+    def save_log(self, checkpoint: Checkpoint, progress: Progress) -> None:
+        description = json.loads(checkpoint.description())
+        model = {key: description[key] for key in ("names", "bands", "value_range")}
+        model["short_side"] = checkpoint.view.short_side if checkpoint.view else checkpoint.imgsz
+        record = description["training"]
+        arguments = record["settings"] | model | record["data"] | {"best_scores": record["best_scores"]}
+        self._run.write(_GROUP, _ARGUMENTS, yaml.safe_dump(arguments, sort_keys=False, allow_unicode=True).encode())
         if not progress.history:
             return
         metrics = list(dict.fromkeys(key for row in progress.history for key in row if key not in _LOG_COLUMNS))
@@ -77,7 +85,7 @@ class TrainingFolder:
         self._run.write(_GROUP, _SAMPLES, encode_image(sheet, "JPEG"))
 
     def _claim_files(self, resumed: bool) -> None:
-        run, files = self._run, [*self._names, _LOG, _CURVES, _SAMPLES]
+        run, files = self._run, [*self._names, _ARGUMENTS, _LOG, _CURVES, _SAMPLES]
         if resumed:
             # The run goes on from the last checkpoint, whoever put it there. Release 0.1.0 kept no journal at all.
             for name in [self._names.last] if _GROUP in run.groups else files:

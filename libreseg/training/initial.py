@@ -10,7 +10,7 @@ from libreseg.hub.catalogue import Card
 from libreseg.hub.checkpoint import Checkpoint
 from libreseg.hub.download import fetch
 from libreseg.hub.reading import read_tensors
-from libreseg.labels import Labels, find_classes
+from libreseg.labels import Labels, find_classes, same_classes
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,18 @@ def initial_network(model: InitialModel, labels: Labels, imgsz: int) -> Network:
         raise ModelError(f"The first weights of {model.name} do not fit it: {preview(sorted(strays))}.")
 
     old_rows = [*find_classes(labels.names, checkpoint.labels.names), len(checkpoint.labels)]  # last, "no object"
-    for key in [key for key in known if key.startswith(family.recipe_type.head_prefix)]:
-        old_head = known.pop(key)
-        for row, old_row in enumerate(old_rows[: len(weights[key])]):
-            if old_row is not None:
-                weights[key][row] = old_head[old_row]
+    for key in list(known):
+        if key.startswith(family.recipe_type.head_prefix) or known[key].shape != weights[key].shape:
+            old_head = known.pop(key)
+            for row, old_row in enumerate(old_rows[: len(weights[key])]):
+                if old_row is not None:
+                    weights[key][row] = old_head[old_row]
     network.load_state_dict(weights | known)
     return network
+
+
+def needs_new_head(model: InitialModel, labels: Labels) -> bool:
+    return not same_classes(labels.names, model.checkpoint.labels.names)
 
 
 def _known_weights(model: InitialModel) -> Weights:

@@ -10,13 +10,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from libreseg.evaluation.validation import PartialScores, Validation
 from libreseg.hub.checkpoint import Checkpoint
 from libreseg.hub.reading import read_checkpoint
 from libreseg.inference.options import Options
 from libreseg.inference.pipeline import Pipeline
 from libreseg.loading import make_pipeline, open_runtime
-from libreseg.parallel import ordered_map
+from libreseg.parallel import ordered_map, spread_indices
 from libreseg.progress import bar, note
 from libreseg.training.batches import Batches
 from libreseg.training.folder import TrainingFolder
@@ -53,7 +55,10 @@ class Trainer:
             self._network, settings.freeze, settings.ce, settings.dice, settings.class_weights
         )
         self._optimizer = Optimizer(recipe, place.group, place.precision, state.moments, progress.scaler)
-        steps_per_epoch = math.ceil(len(dataset) / (settings.batch * place.group.size))
+        view = state.checkpoint.view
+        self._short_side = view.short_side if view else settings.imgsz
+        crops_per_image = round((self._short_side / settings.imgsz) ** 2)
+        steps_per_epoch = math.ceil(len(dataset) * crops_per_image / (settings.batch * place.group.size))
         self._schedule = Schedule(settings, progress, steps_per_epoch, len(place.validation))
         self._clock_origin = place.began - progress.seconds
         self._losses: list[float] = []
@@ -75,10 +80,11 @@ class Trainer:
     def _train(self, workers: int) -> None:
         group, progress, schedule = self._place.group, self._progress, self._schedule
         batch_numbers = itertools.count(progress.step * group.size + group.rank, group.size)
-        batches = ordered_map(Batches(self._dataset, self._settings), batch_numbers, 2 * workers, workers)
+        make_batch = Batches(self._dataset, self._settings, self._short_side)
+        batches = ordered_map(make_batch, batch_numbers, 2 * workers, workers)
         shown = bar("train", 1, self._place.verbose, initial=min(1, schedule.done), bar_format=_BAR_LAYOUT)
         saved_at = progress.seconds
-        with closing(batches), shown:
+        with closing(make_batch), closing(batches), shown:
             while not progress.finished:
                 rate = self._settings.lr0 * rate_share(schedule.done)
                 self._losses.append(self._optimizer.step(next(batches), rate))
@@ -91,23 +97,24 @@ class Trainer:
                 ends_epoch = progress.finished or schedule.ends_epoch
                 if ends_epoch:
                     self._end_epoch(rate)
+                elif schedule.should_log:
+                    self._log_row(rate)
                 if ends_epoch or progress.seconds - saved_at > _SAVE_SECONDS:
                     self._save()
                     saved_at = progress.seconds
 
+    def _log_row(self, rate: float) -> dict[str, float]:
+        progress = self._progress
+        row = {"epoch": round(self._schedule.epoch, 2), "step": progress.step, "time": round(progress.seconds, 1)}
+        row |= {"lr": rate, "train/loss": statistics.fmean(self._losses)}
+        self._losses.clear()
+        progress.history.append(row)
+        return row
+
     def _end_epoch(self, rate: float) -> None:
         progress, verbose = self._progress, self._place.verbose
-        epoch, loss = round(self._schedule.epoch, 2), statistics.fmean(self._losses)
-        self._losses.clear()
-        row = {
-            "epoch": epoch,
-            "step": progress.step,
-            "time": round(progress.seconds, 1),
-            "lr": rate,
-            "train/loss": loss,
-        }
-        progress.history.append(row)
-        line = f"epoch {epoch:g}: loss {loss:.4f}"
+        row = self._log_row(rate)
+        line = f"epoch {row['epoch']:g}: loss {row['train/loss']:.4f}"
         if self._schedule.should_validate:
             metrics = self._validate_latest()
             scores = {key: value for key, value in metrics.items() if key.startswith("metrics/")}
@@ -138,7 +145,7 @@ class Trainer:
         if may_be_best and progress.is_beaten_by(metrics := self._metrics(self._checkpoint())):
             progress.best = metrics | {"step": progress.step}
             self._on_folder(lambda folder: folder.save_best(self._checkpoint()))
-        self._on_folder(lambda folder: folder.save_log(progress))
+        self._on_folder(lambda folder: folder.save_log(self._checkpoint(), progress))
 
     def _metrics(self, checkpoint: Checkpoint) -> dict[str, Any]:
         """Through predict's own runtime, so that val gives the logged score again from the saved file."""
@@ -150,7 +157,7 @@ class Trainer:
         """From a few images, so that a `time` budget can leave room for the last validation."""
         pipeline, count = self._pipeline(self._checkpoint()), len(self._place.validation)
         self._score(pipeline, [0])  # only warms up
-        indices, before = _spread(count, 3), self._now()
+        indices, before = spread_indices(count, 3), self._now()
         self._score(pipeline, indices)
         return (self._now() - before) / len(indices) * count / self._place.group.size
 
@@ -162,7 +169,16 @@ class Trainer:
         return make_pipeline(checkpoint, runtime, Options())
 
     def _checkpoint(self) -> Checkpoint:
-        return replace(self._description, weights=self._network.state_dict())
+        return replace(self._description, weights=self._network.state_dict(), training=self._record())
+
+    def _record(self) -> dict[str, Any]:
+        """For args.yaml and the checkpoints, which people share: so of the data's path, only its end."""
+        dataset, best = self._dataset, self._progress.best
+        settings = msgspec.structs.asdict(self._settings)
+        settings |= {"model": Path(self._settings.model).name, "data": "/".join(dataset.config.file.parts[-2:])}
+        data = {"labels": dataset.description, "train_images": len(dataset), "val_images": len(self._place.validation)}
+        scores = {key: value for key, value in best.items() if key not in ("step", "fitness")}
+        return {"settings": settings | {"precision": self._place.precision}, "data": data, "best_scores": scores}
 
     def _now(self) -> float:
         """Seconds into the run, by the main process's clock, so that all processes decide alike."""
@@ -175,13 +191,8 @@ class Trainer:
 
     def _save_samples(self, folder: TrainingFolder) -> None:
         validation, best = self._place.validation, read_checkpoint(self._place.best_path)
-        folder.save_samples(validation.comparison(self._pipeline(best), _spread(len(validation), SAMPLES_SHOWN)))
+        folder.save_samples(validation.comparison(self._pipeline(best), spread_indices(len(validation), SAMPLES_SHOWN)))
 
     def _on_folder(self, action: Callable[[TrainingFolder], None]) -> None:
         folder = self._place.folder
         self._place.group.on_main(lambda: action(folder) if folder else None)
-
-
-def _spread(count: int, most: int) -> range:
-    """A few indices from all over a dataset."""
-    return range(0, count, math.ceil(count / most))

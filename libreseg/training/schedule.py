@@ -1,5 +1,6 @@
 """How far a run has come, and the learning rate there."""
 
+import math
 from dataclasses import dataclass
 
 from libreseg.training.settings import Settings
@@ -10,6 +11,7 @@ _VALIDATION_SHARE = 0.06
 """Of a `time` budget, the most that validation takes; epochs pass without it to keep to that."""
 _VALIDATION_MARGIN = 1.15
 _CHART_SECONDS = 1.5
+_SHORT_EPOCH, _FEW_EPOCHS, _LEAST_LOGGED_STEPS = 20, 2, 5
 SAMPLES_SHOWN = 4
 
 
@@ -39,6 +41,14 @@ class Schedule:
         by_epochs = self.epoch / self.settings.epochs if self.settings.epochs else 0
         by_time = self.progress.seconds / self._training_seconds if self.settings.time else 0
         return max(by_epochs, by_time)
+
+    @property
+    def should_log(self) -> bool:
+        """Within an epoch. Where epochs are long or few, a row for each would be too little to draw."""
+        if self.steps_per_epoch <= _SHORT_EPOCH and (self.settings.epochs or math.inf) > _FEW_EPOCHS:
+            return False
+        last_logged = self.progress.history[-1]["step"] if self.progress.history else 0
+        return self.progress.step - last_logged >= max(_LEAST_LOGGED_STEPS, self.progress.step / 50)
 
     @property
     def should_validate(self) -> bool:

@@ -1,21 +1,16 @@
 """Training's options: their limits, their defaults, and which of them a resumed run may change."""
 
 import math
-import statistics
 from collections.abc import Mapping
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
 
-from libreseg.data.base import LabelScan
 from libreseg.errors import UsageError
 from libreseg.inference.options import check_imgsz
-from libreseg.labels import Labels
-from libreseg.training.initial import InitialModel
 
-_DEFAULT_EPOCHS = 30
-_SMALLEST_SIDE, _LARGEST_DEFAULT_SIDE = 64, 512
+SMALLEST_SIDE = 64
 _CHANGEABLE_ON_RESUME = ("epochs", "time", "patience")
 
 _Count = Annotated[int, Meta(ge=1)]
@@ -33,7 +28,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     model: str
     data: str
     batch: _Count
-    imgsz: Annotated[int, Meta(ge=_SMALLEST_SIDE)]
+    imgsz: Annotated[int, Meta(ge=SMALLEST_SIDE)]
     crop: _Count
     lr0: _Positive
     freeze: _Index
@@ -66,20 +61,6 @@ def overrides_among(arguments: Mapping[str, Any], patch_size: int) -> Overrides:
     if overrides.get("ce") == overrides.get("dice") == 0:
         raise UsageError("ce=0 and dice=0 leave no loss to learn from. Raise one of them.")
     return overrides
-
-
-def new_settings(model: InitialModel, data: str, labels: Labels, scan: LabelScan, overrides: Overrides) -> Settings:
-    """A trained model keeps its own input size; a new one follows the data's usual short side, within limits."""
-    checkpoint = model.checkpoint
-    recipe, patch = checkpoint.family.recipe_type, checkpoint.family.patch_size
-    usual_side = round(recipe.zoom * statistics.median(map(min, scan.sizes_hw)) / patch) * patch
-    imgsz = overrides.get("imgsz") or checkpoint.imgsz or min(max(usual_side, _SMALLEST_SIDE), _LARGEST_DEFAULT_SIDE)
-    class_weights = overrides.get("class_weights")
-    if class_weights is not None and (len(class_weights) != len(labels) or not any(class_weights)):
-        raise UsageError(f"class_weights needs {len(labels)} numbers, one per class, and not all 0.")
-    defaults = recipe.defaults(checkpoint.config, imgsz, model.device.type == "cpu", checkpoint.is_trained)._asdict()
-    defaults |= {"imgsz": imgsz, "epochs": None if "time" in overrides else _DEFAULT_EPOCHS}
-    return Settings(model.name, data, **defaults | overrides)
 
 
 def resumed_settings(stored: Settings, data: str | None, overrides: Overrides) -> Settings:

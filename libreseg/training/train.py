@@ -9,23 +9,25 @@ from typing import Any
 import msgspec
 import torch
 
+from libreseg.data import SemanticDataset
 from libreseg.data.base import Dataset, LabelScan
 from libreseg.data.config import DatasetConfig
 from libreseg.errors import DataError, UsageError, require_count
 from libreseg.evaluation.validation import Validation
 from libreseg.files import PathLike
-from libreseg.hub.checkpoint import Checkpoint
+from libreseg.formats.depth import PixelRule
 from libreseg.progress import note
 from libreseg.runs.location import RunLocation
-from libreseg.runtimes import DTYPES
-from libreseg.runtimes.memory import explaining_out_of_memory, require_host_memory
+from libreseg.runtimes.memory import explaining_out_of_memory
 from libreseg.tasks import TASKS, Task
 from libreseg.training.folder import TrainingFolder, WeightNames, find_run
-from libreseg.training.initial import InitialModel, initial_network
+from libreseg.training.initial import InitialModel
 from libreseg.training.loop import Trainer, Workplace
+from libreseg.training.plan import Sizes, choose_sizes, new_state
 from libreseg.training.process_group import ProcessGroup
-from libreseg.training.settings import Overrides, new_settings, resumed_settings
-from libreseg.training.state import Progress, RunState, read_settings, read_state
+from libreseg.training.scale import measure_pixel_rule
+from libreseg.training.settings import Overrides, resumed_settings
+from libreseg.training.state import RunState, read_settings, read_state
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def train(request: TrainRequest) -> dict[str, Any]:
     began = time.monotonic()
     require_count("workers", request.workers, 0)
     if request.data is None and not request.resume:
-        raise UsageError("train needs data=: a dataset's YAML, or 'shapes'.")
+        raise UsageError("train needs data=: a dataset's folder or YAML file, or 'shapes'.")
     with ExitStack() as stack:
         group = stack.enter_context(closing(ProcessGroup(request.model.device)))
         stack.enter_context(torch.random.fork_rng([]))
@@ -63,20 +65,25 @@ def _train(request: TrainRequest, group: ProcessGroup, stack: ExitStack, began: 
     assert data
 
     dataset = task.dataset_type(data, "train")
+    assert isinstance(dataset, SemanticDataset)
     scan = dataset.scan_labels(verbose)
-    validation = Validation(task, data, "val", dataset.labels, verbose)
-    if not scan.amounts:
-        raise DataError(f"Every pixel of the train split of {data} is ignored. Check its masks.")
+    _require_something_to_learn(dataset, scan)
 
     if resumed:
         path, folder = resumed, _claim(resumed, task, True, group, stack)  # first, so that no other run moves it on
         state = _resumed_state(resumed / names.last, dataset, request.overrides)
+        dataset.rule = state.checkpoint.rule
+        validation = Validation(task, data, "val", dataset.labels, dataset.rule, verbose)
         note(f"Resuming {resumed} at step {state.progress.step}", verbose)
     else:
         note("Found no run to resume, so starting a new one.", verbose and request.resume)
-        state = _new_state(model, task, dataset, scan, request.overrides)
+        dataset.rule = measure_pixel_rule(dataset)
+        validation = Validation(task, data, "val", dataset.labels, dataset.rule, verbose)
+        sizes = group.on_main(lambda: choose_sizes(model, dataset, scan, validation.scan, request.overrides))
+        state = new_state(model, task, dataset, sizes, request.overrides)
         path = group.on_main(request.location.create)
         folder = _claim(path, task, False, group, stack)
+        note(_choices(sizes, dataset.rule), verbose)
 
     place = Workplace(group, model.precision, validation, folder, path / names.best, began, verbose)
     Trainer(state, dataset, place).run(request.workers)
@@ -96,17 +103,24 @@ def _claim(path: Path, task: Task, resumed: bool, group: ProcessGroup, stack: Ex
     return claimed[0] if claimed else None
 
 
-def _new_state(model: InitialModel, task: Task, dataset: Dataset, scan: LabelScan, overrides: Overrides) -> RunState:
-    settings = new_settings(model, str(dataset.config.file), dataset.labels, scan, overrides)
-    torch.default_generator.manual_seed(settings.seed)
-    network = initial_network(model, dataset.labels, settings.imgsz)
-    family = model.checkpoint.family
-    family.recipe_type(network, settings.freeze)  # which refuses a bad `freeze` before a folder is made
-    if model.device.type == "cpu":
-        require_host_memory(settings.batch * network.pass_bytes(settings.crop, DTYPES[model.precision].itemsize))
-    config = msgspec.structs.asdict(network.config)
-    checkpoint = Checkpoint(family, config, settings.imgsz, task.name, task.fit, dataset.labels, network.state_dict())
-    return RunState(checkpoint, {}, settings, Progress())
+def _require_something_to_learn(dataset: Dataset, scan: LabelScan) -> None:
+    split = f"the train split of {dataset.config.file}"
+    if not scan.amounts:
+        raise DataError(f"Every pixel of {split} is ignored. Check its masks.")
+    if len(scan.amounts) == 1:
+        only = dataset.labels.names[next(iter(scan.amounts))]
+        raise DataError(
+            f"The labels of {split} have only one class, {only!r}, so there is nothing to learn. Check them."
+        )
+
+
+def _choices(sizes: Sizes, rule: PixelRule) -> str:
+    choices = f"Images are fitted to a short side of {sizes.short_side} pixels, {sizes.reason}."
+    if sizes.short_side > sizes.window:
+        choices += f" The network sees windows of {sizes.window}."
+    if not isinstance(rule.value_range, str):
+        choices += " Their values from {:g} to {:g} become black to white.".format(*rule.value_range)
+    return choices
 
 
 def _resumed_state(last: Path, dataset: Dataset, overrides: Overrides) -> RunState:

@@ -7,7 +7,7 @@ from support import SHARED, needs_shared, saved
 
 from libreseg import DataError, check
 from libreseg.data import SemanticDataset
-from libreseg.formats.masks import read_values
+from libreseg.formats.masks import read_mask
 
 
 def row(*values, dtype=np.uint8):
@@ -156,4 +156,4 @@ def test_check_lists_every_problem_and_counts_the_rest():
 @needs_shared
 @pytest.mark.parametrize(("name", "top"), [("basn0g02.png", 3), ("basn0g04.png", 14), ("basn0g16.png", 65535)])
 def test_grey_masks_of_any_depth_are_never_scaled(name, top):
-    assert read_values(SHARED / "data/formats/pngsuite" / name).max() == top
+    assert read_mask(SHARED / "data/formats/pngsuite" / name).values.max() == top

@@ -10,7 +10,7 @@ from support import SHARED, needs_linux, needs_shared, python, saved, scene
 
 from libreseg import DataError
 from libreseg.formats import pixels as pixel_formats
-from libreseg.formats.images import IMAGE_SUFFIXES, read_image, upright_hw
+from libreseg.formats.images import IMAGE_SUFFIXES, read_header, read_image
 from libreseg.sources.frames import frames_of
 from libreseg.sources.source import open_source
 
@@ -45,7 +45,7 @@ def test_upright_on_every_route(tmp_path, orientation, suffix):
     )
     for source in (path, str(path), [path], path.parent, path.read_bytes(), Image.open(path), iter([Image.open(path)])):
         assert abs(pixels(source) - RGB).mean() < 4
-    assert upright_hw(path) == RGB.shape[:2]
+    assert read_header(path).hw == RGB.shape[:2]
 
 
 @pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGBA", "CMYK"])
@@ -82,7 +82,7 @@ def test_arrays_are_bgr_and_tensors_rgb():
     ("source", "message"),
     [
         (torch.randn(3, 32, 32), "not normalised"),
-        (np.full((8, 8), np.nan), "values from nan"),
+        (np.full((8, 8), np.nan), "only NaN"),
         (np.zeros((8, 8, 2), np.uint8), "shape"),
         (np.zeros((0, 8, 3), np.uint8), "empty"),
         (np.zeros((1, 4001), np.uint8), "4000:1"),
@@ -134,7 +134,7 @@ def test_ordinary_files_agree_with_a_second_decoder(path):
     """FFmpeg, turned by hand where a file says so; OpenCV for JPEG and TIFF; libheif for HEIF."""
     ours = np.asarray(read_image(path, path.name)).astype(int)
     if path.suffix in (".heic", ".heif"):
-        theirs = np.asarray(pytest.importorskip("pillow_heif").open_heif(path))
+        theirs = np.array(pytest.importorskip("pillow_heif").open_heif(path).to_pillow())
     elif path.suffix in (".jpg", ".mpo", ".tiff"):
         theirs = pytest.importorskip("cv2").imread(str(path))[..., ::-1]
     else:
@@ -145,6 +145,8 @@ def test_ordinary_files_agree_with_a_second_decoder(path):
         if len(frames) > 1:
             theirs[..., 3] = frames[1].to_ndarray(format="gray")
         theirs = theirs[..., :3] * theirs[..., 3:] / 255 + 255 - theirs[..., 3:]
+        if path.name.startswith("16bit."):  # they use a small part of their range
+            theirs = (theirs - theirs.min()) / np.ptp(theirs) * 255
         if path.name == "rot1mir0.avif":
             theirs = np.rot90(theirs)[::-1]
         if path.name == "hopper_orientation_6.webp":

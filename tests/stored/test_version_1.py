@@ -56,3 +56,16 @@ def test_an_unfinished_run_ends_as_it_did_in_that_release():
     assert [row["step"] for row in rows] == ["16", "32", "48", "64"]
     assert [float(row["train/loss"]) for row in rows] == pytest.approx([2.4490, 1.7015, 1.3952, 1.1531], abs=3e-3)
     assert outcome["fitness"] == pytest.approx(0.7716, abs=0.02)
+
+
+def test_a_trained_file_keeps_the_scaling_that_it_learnt_with():
+    deep = np.array([[1000, 2000, 3000, 4000]], np.uint16).repeat(4, 0)
+    trained = LibreYOLO(STORED / "unet-last-semantic.safetensors")
+    for model in (trained, LibreYOLO(trained.save("saved again"))):
+        assert np.asarray(model(deep).image)[0, :, 0].tolist() == [4, 8, 12, 16]
+    assert np.asarray(LibreYOLO(STORED / "eomt-panoptic.safetensors")(deep).image)[0, :, 0].tolist() == [
+        0,
+        85,
+        170,
+        255,
+    ]

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from PIL import Image
 
 from libreseg import LibreYOLO
 from libreseg.families.eomt.recipe import EomtRecipe, resized_kernel
 from libreseg.families.losses import LossWeights, pixel_loss, set_loss, soft_targets
 from libreseg.labels import Labels
-from libreseg.training.batches import Sample, augmented
+from libreseg.training.batches import augmented
 from libreseg.training.initial import InitialModel, initial_network
+from libreseg.training.samples import Sample
 from libreseg.training.settings import Settings
 
 SETTINGS = Settings("", "", batch=1, imgsz=96, crop=96, lr0=1, freeze=0)
@@ -21,7 +21,7 @@ SETTINGS = Settings("", "", batch=1, imgsz=96, crop=96, lr0=1, freeze=0)
 def test_augmentation_keeps_labels_on_their_pixels_and_invents_none(seed):
     chance = np.random.default_rng(seed)
     mask = (10 * chance.integers(0, 2, (4, 6))).astype(np.uint8).repeat(20, 0).repeat(20, 1)
-    pixels, target = augmented(Sample(Image.fromarray(mask * 25).convert("RGB"), mask), SETTINGS, 255, chance)
+    pixels, target = augmented(Sample.of(np.dstack([mask * 25] * 3), mask, 255), SETTINGS, 96, 255, chance)
     known = target != 255
     assert set(np.unique(target)) <= {0, 10, 255} and not pixels[~known].any()
     middle = (int(pixels[known, 1].min()) + int(pixels[known, 1].max())) / 2

@@ -107,8 +107,8 @@ def test_no_file_is_replaced_or_removed_while_it_is_open(run, demo, folder, monk
 
 def test_a_budget_that_cannot_hold_says_why_at_the_start(capsys):
     model().train("shapes", time=0.2 / 3600, imgsz=64)
-    first = capsys.readouterr().err.splitlines()[0]
-    assert "time= allows" in first and "16 images" in first
+    _scale, warning, *_ = capsys.readouterr().err.splitlines()
+    assert "time= allows" in warning and "16 images" in warning
 
 
 def test_too_many_classes_for_the_memory_is_one_clear_message(dataset, monkeypatch):

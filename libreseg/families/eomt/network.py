@@ -28,6 +28,8 @@ class EomtConfig(NetworkConfig, frozen=True):
     """Patches along a side of the position table."""
     registers: Annotated[int, msgspec.Meta(ge=0, le=256)] = 4
     mlp_ratio: _Size = 4
+    query_per_class: bool = False
+    """Whether query c always stands for class c. Only training makes use of it."""
 
     def __post_init__(self) -> None:
         if self.width % self.heads:

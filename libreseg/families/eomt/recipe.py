@@ -1,5 +1,6 @@
 """Training EoMT, from DINOv2 or from its own weights."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from libreseg.errors import require_extra
+from libreseg.families.eomt.head import fit_queries, reset_upscaling
 from libreseg.families.eomt.keys import patch_matrix, renamed
 from libreseg.families.eomt.network import PATCH
 from libreseg.families.losses import pixel_loss, set_loss, soft_targets
@@ -15,23 +17,29 @@ from libreseg.families.network import Weights
 from libreseg.families.recipe import Recipe, RecipeDefaults, Stage
 
 _PIXEL_LOSS_WEIGHT = 2
+_MASK_LOSS_WEIGHT = 0.5
 
 
 class EomtRecipe(Recipe):
+    """A model that starts from DINOv2 has a query per class. One with free queries, as published, keeps them."""
+
     head_prefix = "class_head"
     zoom = 1.4  # its patches are coarse, so small images gain from being enlarged
 
     @staticmethod
     def defaults(config: dict[str, Any], imgsz: int, on_cpu: bool, fine_tuning: bool) -> RecipeDefaults:
-        require_extra("scipy.optimize", "train")
-        lr0 = 5e-4 if fine_tuning else 1.5e-3
+        if not config.get("query_per_class"):
+            require_extra("scipy.optimize", "train")
+        defaults = RecipeDefaults(
+            batch=8, crop=imgsz, lr0=5e-4, freeze=0, dice=2 if config.get("query_per_class") else 1
+        )
         if on_cpu:  # many cheap steps beat a few thorough ones
-            return RecipeDefaults(batch=2, crop=min(imgsz, 320), lr0=lr0, freeze=config["depth"] // 2)
-        return RecipeDefaults(batch=8, crop=imgsz, lr0=lr0, freeze=0)
+            return defaults._replace(batch=2, crop=min(imgsz, 256 if imgsz < 448 else 320), freeze=config["depth"] // 2)
+        return defaults
 
     @staticmethod
     def config_for(config: dict[str, Any], classes: int) -> dict[str, Any]:
-        return config | {"classes": classes, "queries": config.get("queries", min(100, max(32, 2 * classes)))}
+        return config | {"classes": classes} | ({"queries": classes} if config.get("query_per_class") else {})
 
     @staticmethod
     def encoder_weights(published: Weights) -> Weights:
@@ -42,25 +50,53 @@ class EomtRecipe(Recipe):
         weights["patches.weight"] = patch_matrix(resized_kernel(weights["patches.weight"].float()))
         return weights
 
+    def start_head(self, batches: Iterable[tuple[Tensor, Tensor]], fine_tuning: bool) -> None:
+        if self.network.config.query_per_class:
+            if not fine_tuning:
+                reset_upscaling(self.network)
+            fit_queries(self.network, batches, self._predict)
+
     def stages(self) -> list[Stage]:
         network = self.network
         stem = [network.patches, network.positions, network.class_token, network.registers]
         return [stem, *([block] for block in network.blocks)]
 
     def rate_share(self, stages_above: int) -> float:
-        return 0.07 * 0.8**stages_above
+        return (0.16 if self.network.config.query_per_class else 0.07) * 0.8**stages_above
+
+    def head_shares(self) -> list[tuple[float, Stage]]:
+        """What was fitted moves gently. A smoothing kernel has few weights, and large ones."""
+        network = self.network
+        if not network.config.query_per_class:
+            return []
+        norms = [network.norm, *(stage.norm for stage in network.upscale)]
+        fitted = [network.queries, network.class_head, network.mask_head, *norms]
+        return [(0.1, fitted), (10.0, [stage.smooth for stage in network.upscale])]
 
     def forward(self, pixels: Tensor, target: Tensor) -> Tensor:
-        """The set loss, plus a loss per pixel on the class scores that predict uses, which learns sooner."""
-        outputs = torch.func.functional_call(self.network, {"positions": self._crop_positions(pixels)}, (pixels,))
-        class_logits, masks = (output.float() for output in outputs)
+        class_logits, masks = (output.float() for output in self._predict(pixels))
         with torch.autocast(pixels.device.type, enabled=False):
             truth = soft_targets(target, self.network.config.classes, self.network.stride)
-            true_classes = torch.arange(truth.shape[1], device=truth.device).expand(len(truth), -1)
-            scores = torch.einsum("bqc,bqhw->bchw", class_logits.softmax(-1)[..., :-1], masks.sigmoid()) + 1e-6
-            per_pixel = pixel_loss((scores / scores.sum(1, keepdim=True)).log(), truth, self.loss_weights)
-            per_mask = set_loss(class_logits, masks, truth, true_classes, self.loss_weights)
-            return per_mask + _PIXEL_LOSS_WEIGHT * per_pixel
+            loss = self._loss_by_class if self.network.config.query_per_class else self._loss_by_matching
+            return loss(class_logits, masks, truth)
+
+    def _loss_by_class(self, class_logits: Tensor, masks: Tensor, truth: Tensor) -> Tensor:
+        """The loss per pixel, plus what keeps each mask a probability and each query on its own class."""
+        per_pixel = pixel_loss(F.logsigmoid(masks).log_softmax(1), truth, self.loss_weights)
+        labelled = truth.sum(1, keepdim=True)
+        per_mask = (F.softplus(masks) * labelled - masks * truth).sum() / labelled.sum().clamp(min=1)
+        per_query = -class_logits.log_softmax(-1).diagonal(dim1=1, dim2=2).mean()
+        return per_pixel + _MASK_LOSS_WEIGHT * self.loss_weights.cross_entropy * per_mask + per_query
+
+    def _loss_by_matching(self, class_logits: Tensor, masks: Tensor, truth: Tensor) -> Tensor:
+        """The set loss, plus a loss per pixel on the class scores that predict uses, which learns sooner."""
+        true_classes = torch.arange(truth.shape[1], device=truth.device).expand(len(truth), -1)
+        scores = torch.einsum("bqc,bqhw->bchw", class_logits.softmax(-1)[..., :-1], masks.sigmoid()) + 1e-6
+        per_pixel = pixel_loss((scores / scores.sum(1, keepdim=True)).log(), truth, self.loss_weights)
+        return set_loss(class_logits, masks, truth, true_classes, self.loss_weights) + _PIXEL_LOSS_WEIGHT * per_pixel
+
+    def _predict(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        return torch.func.functional_call(self.network, {"positions": self._crop_positions(pixels)}, (pixels,))
 
     def _crop_positions(self, pixels: Tensor) -> Tensor:
         """A part of the position table rather than a shrunken one, so that a crop keeps predict's scale."""

@@ -39,7 +39,8 @@ PANOPTIC = Task(
     ),
     writer_types=COMMON_WRITERS | {"save_json": CocoPanopticWriter},
     make_tracker=ThingTracker,
-    saved_scorer=SavedScorer("COCO panoptic JSON files", Path.is_file, ("truth_dir", "pred_dir"), score_json_files),
+    saved_scorer=SavedScorer(
+        "a COCO panoptic JSON file", Path.is_file, ("data", "split", "truth_dir", "pred_dir"), score_json_files
+    ),
     needs_things=True,
-    needs_one_window=True,
 )

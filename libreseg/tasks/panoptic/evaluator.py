@@ -73,10 +73,7 @@ class PanopticEvaluator(Evaluator):
         return PredictionFile(f"{CocoPanopticWriter.folder}/{name}", encode_ids(map.data), annotation)
 
     def encode_index(self, entries: list[Annotation]) -> bytes:
-        categories = self.dataset.file.labels
-        classes = [self.dataset.class_of_category[id] for id in categories.ids or ()]
-        things = tuple(position for position, index in enumerate(classes) if self.labels.is_thing(index))
-        return encode_panoptic_json(entries, replace(categories, things=things))
+        return encode_panoptic_json(entries, self.dataset.as_file().labels)
 
 
 def _distinct_names(stems: list[str]) -> list[str]:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from libreseg.errors import DataError, preview
+from libreseg.data import PanopticDataset
+from libreseg.errors import DataError, UsageError, preview
 from libreseg.files import PathLike
 from libreseg.formats.coco import Annotation, PanopticFile, read_ids
 from libreseg.labels import find_classes, match_classes
@@ -16,13 +17,20 @@ from libreseg.tasks.saved import score_pairs
 
 
 def score_json_files(
-    truth_path: Path,
+    truth_path: Path | None,
     pred_path: Path,
     verbose: bool,
+    data: PathLike | None = None,
+    split: str | None = None,
     truth_dir: PathLike | None = None,
     pred_dir: PathLike | None = None,
 ) -> dict[str, Any]:
-    truth = PanopticFile(truth_path, Path(truth_dir).expanduser() if truth_dir else None)
+    if truth_path is None and data and not truth_dir:
+        truth = PanopticDataset(data, split or "val").as_file()
+    elif truth_path and truth_path.is_file() and not data and not split:
+        truth = PanopticFile(truth_path, Path(truth_dir).expanduser() if truth_dir else None)
+    else:
+        raise UsageError("pred= is a JSON file, so pass either a COCO panoptic JSON file as truth=, or data=.")
     pred = PanopticFile(pred_path, Path(pred_dir).expanduser() if pred_dir else None)
     if not truth.labels or not truth.annotations:
         raise DataError(f"{truth.path} has no categories or no annotations. Is it the predictions?")

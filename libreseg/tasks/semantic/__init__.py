@@ -9,7 +9,7 @@ from libreseg.labels import Labels
 from libreseg.tasks.base import Report, Task
 from libreseg.tasks.saved import SavedScorer
 from libreseg.tasks.semantic.evaluator import SemanticEvaluator
-from libreseg.tasks.semantic.saved import score_mask_folders
+from libreseg.tasks.semantic.saved import score_masks
 
 if TYPE_CHECKING:
     from libreseg.inference.decoding import Decoder
@@ -29,9 +29,15 @@ SEMANTIC = Task(
     dataset_type=SemanticDataset,
     evaluator_type=SemanticEvaluator,
     report=Report(keys=("mIoU", "mDice", "pixel_accuracy"), class_columns=("IoU", "Dice", "pixels")),
-    saved_scorer=SavedScorer("folders of masks", Path.is_dir, ("names", "ignore_index"), score_mask_folders),
+    saved_scorer=SavedScorer(
+        "a folder of masks",
+        Path.is_dir,
+        ("data", "split", "names", "ignore_index", "reduce_zero_label", "label_mapping"),
+        score_masks,
+    ),
     also_runs_on=("panoptic",),
     has_confidence=True,
+    tiles=True,
     trains=True,
     exports=True,
 )

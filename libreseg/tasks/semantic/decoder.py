@@ -7,8 +7,8 @@ where windows overlap and resized to the image, and the largest wins.
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import torch
@@ -17,13 +17,15 @@ from torch import Tensor
 from libreseg.inference.decoding import ImageQueries
 from libreseg.inference.geometry import AXES, ROWS, Geometry, TileLimits
 from libreseg.inference.options import Options
-from libreseg.inference.resampling import Resampling, argmax_, look_up, resample, resampling
+from libreseg.inference.resampling import Resampling, argmax_, look_up, resampled, resampling
 from libreseg.labels import Labels
 from libreseg.results.maps import SemanticMask
 from libreseg.runtimes.base import Queries, upload
 
-_CPU_TILE = TileLimits(resized=56, map=320)
+_CPU_TILE_VALUES = 200 * 56**2  # which fit the cache
+_CPU_TILE_SIDES = (56, 320)
 _GPU_TILE_VALUES = 2**27
+_LARGEST_HALF = 6e4
 _TOLERANCE = 1e-4
 """Queries that together cannot move a score by this share of the winner's are held constant across a tile."""
 
@@ -43,8 +45,10 @@ class _Overlap:
     """(Q, C)"""
     cells: Tensor
     """(Q, h, w) mask logits."""
-    row_weights: Tensor
-    column_weights: Tensor
+    rows: Resampling
+    columns: Resampling
+    weight: Tensor | None
+    """(h, w), where windows are blended."""
 
     @cached_property
     def least(self) -> Tensor:
@@ -100,6 +104,7 @@ class _WindowLines:
         self._axis, self._side = image.geometry.long_axis, image.geometry.side
         self._upcoming = deque(image.geometry.origins)
         self._queries = image.windows
+        self._are_many = bool(image.geometry.overlap)
         self._held = deque([self._take()])
         self.device = self._held[0].queries.masks.device
         self.planes = max(self._held[0].queries.probs.shape)
@@ -114,13 +119,15 @@ class _WindowLines:
         return self._held
 
     def _take(self) -> _PlacedWindow:
-        return _PlacedWindow(self._upcoming.popleft(), next(self._queries))
+        queries = next(self._queries)
+        if self._are_many and queries.masks.dtype == torch.float32:  # two whole lines of them are held
+            queries = replace(queries, masks=queries.masks.clamp(-_LARGEST_HALF, _LARGEST_HALF).half())
+        return _PlacedWindow(self._upcoming.popleft(), queries)
 
 
 def _tiles(geometry: Geometry, windows: _WindowLines) -> Iterator[_Tile]:
     """A line across the image at a time, moving along its long axis, as its windows come."""
-    gpu_side = math.isqrt(_GPU_TILE_VALUES // windows.planes)
-    limits = _CPU_TILE if windows.device.type == "cpu" else TileLimits(gpu_side, gpu_side)
+    limits = _tile_limits(windows)
     spans = [
         [resampling(span, (geometry.resized_to_map(axis),), windows.device) for span in geometry.spans(axis, limits)]
         for axis in AXES
@@ -131,6 +138,14 @@ def _tiles(geometry: Geometry, windows: _WindowLines) -> Iterator[_Tile]:
             rows, columns = (along, across) if geometry.long_axis == ROWS else (across, along)
             overlaps = (_overlap(geometry, window, (rows.input, columns.input)) for window in near)
             yield _Tile(rows, columns, [overlap for overlap in overlaps if overlap])
+
+
+def _tile_limits(windows: _WindowLines) -> TileLimits:
+    if windows.device.type != "cpu":
+        side = math.isqrt(_GPU_TILE_VALUES // windows.planes)
+        return TileLimits(side, side)
+    smallest, largest = _CPU_TILE_SIDES
+    return TileLimits(min(max(math.isqrt(_CPU_TILE_VALUES // windows.planes), smallest), largest), largest)
 
 
 def _overlap(geometry: Geometry, window: _PlacedWindow, tile: tuple[slice, slice]) -> _Overlap | None:
@@ -145,7 +160,18 @@ def _overlap(geometry: Geometry, window: _PlacedWindow, tile: tuple[slice, slice
     rows, columns = resamplings
     cells = masks[:, rows.input, columns.input].float().contiguous()
     probs = upload(window.queries.probs, masks.device)
-    return _Overlap((places[0], places[1]), probs, cells, rows.weights, columns.weights)
+    weight = None
+    if geometry.overlap:
+        ramp = _ramp(geometry.side, geometry.overlap, masks.device)
+        weight = ramp[rows.output, None] * ramp[columns.output]
+    return _Overlap((places[0], places[1]), probs, cells, rows, columns, weight)
+
+
+@cache
+def _ramp(side: int, overlap: int, device: torch.device) -> Tensor:
+    """A window's weight along its side. It falls to nothing at the edges, where the network sees least."""
+    centres = torch.arange(side, device=device) + 0.5
+    return (torch.minimum(centres, side - centres) / overlap).clamp(max=1)
 
 
 def _decide(tile: _Tile, with_confidence: bool) -> tuple[Tensor, Tensor | None]:
@@ -165,9 +191,10 @@ def _decide(tile: _Tile, with_confidence: bool) -> tuple[Tensor, Tensor | None]:
         probs = overlap.probs[:, rivals]
         if with_confidence:
             probs = torch.cat([probs, overlap.probs.sum(1, keepdim=True)], 1)
-        _add_scores(scores[:, *overlap.place], overlap, probs, least_winning_score)
-        coverage[overlap.place] += 1
-    scores = resample(scores.div_(coverage), tile.rows.weights, tile.columns.weights)
+        own_scores = _window_scores(overlap, probs, least_winning_score)
+        scores[:, *overlap.place].add_(own_scores if overlap.weight is None else own_scores.mul_(overlap.weight))
+        coverage[overlap.place].add_(1 if overlap.weight is None else overlap.weight)
+    scores = resampled(scores.div_(coverage), tile.rows, tile.columns)
     shares = (scores[:-1].amax(0) / scores[-1].clamp(min=1e-30)).clamp(max=1) if with_confidence else None
     return look_up(rivals, argmax_(scores[: len(rivals)])), shares
 
@@ -180,14 +207,14 @@ def _rival_classes(overlaps: list[_Overlap]) -> tuple[Tensor, Tensor]:
     return (greatest >= least_winning_score).nonzero()[:, 0], least_winning_score
 
 
-def _add_scores(scores: Tensor, overlap: _Overlap, probs: Tensor, least_winning_score: Tensor | None) -> None:
-    """Add a window's scores (N, h, w) for the N columns of `probs`."""
-    cells = overlap.cells
+def _window_scores(overlap: _Overlap, probs: Tensor, least_winning_score: Tensor | None) -> Tensor:
+    """A window's scores (N, h, w) for the N columns of `probs`."""
+    cells, constant = overlap.cells, probs.new_zeros(probs.shape[1])
     if least_winning_score is not None:
         sway, by_sway = ((overlap.greatest - overlap.least) * probs.amax(1)).sort()
         steady_count = int((sway.cumsum(0) < _TOLERANCE * least_winning_score).sum())
         steady, moving = by_sway[:steady_count], by_sway[steady_count:]
-        scores += ((overlap.least + overlap.greatest)[steady] / 2 @ probs[steady])[:, None, None]
+        constant = (overlap.least + overlap.greatest)[steady] / 2 @ probs[steady]
         probs, cells = probs[moving], cells[moving]
-    masks = resample(cells, overlap.row_weights, overlap.column_weights).sigmoid_()
-    scores += (probs.T @ masks.flatten(1)).view_as(scores)
+    masks = resampled(cells, overlap.rows, overlap.columns).sigmoid_()
+    return torch.addmm(constant[:, None], probs.T, masks.flatten(1)).unflatten(1, masks.shape[1:])

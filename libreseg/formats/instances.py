@@ -1,0 +1,103 @@
+"""Labelled objects, whichever tool drew them, and the one rule that makes a class map of them."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from libreseg.formats.rle import decode_rle
+
+_MOST_OVERHANG = 2
+"""How many times the image's size a point may lie outside it."""
+
+
+class Patch(NamedTuple):
+    """A mask that is kept only where it may be set."""
+
+    top: int
+    left: int
+    mask: np.ndarray
+    """Boolean."""
+
+    @property
+    def place(self) -> tuple[slice, slice]:
+        return slice(self.top, self.top + self.mask.shape[0]), slice(self.left, self.left + self.mask.shape[1])
+
+
+class Instance(NamedTuple):
+    label: str | int
+    """A class's name, or its index in the dataset's list."""
+    parts: list[Patch]
+    is_crowd: bool = False
+
+    @property
+    def area(self) -> int:
+        return sum(int(np.count_nonzero(part.mask)) for part in self.parts)
+
+
+class Annotations(NamedTuple):
+    """Of one image."""
+
+    hw: tuple[int, int]
+    instances: list[Instance]
+
+
+def paint(annotations: Annotations, background: int, ignore: int) -> np.ndarray:
+    """Class indices (H, W), for instances that are labelled by index.
+
+    Where objects overlap the smaller wins, and a crowd counts as its class.
+    """
+    classes = np.full(annotations.hw, background, np.min_scalar_type(ignore))
+    for instance in sorted(annotations.instances, key=lambda instance: -instance.area):
+        for part in instance.parts:
+            classes[part.place][part.mask] = instance.label
+    return classes
+
+
+def polygon_patch(points: Any, hw: tuple[int, int]) -> Patch:
+    """COCO's own rasterisation, in which (0, 0) is the first pixel's outer corner. Raises ValueError."""
+    from pycocotools import mask as coco_masks
+
+    def rasterise(corners: np.ndarray, height: int, width: int) -> np.ndarray:
+        if len(corners) < 3:
+            return np.zeros((height, width), bool)
+        return decode_rle(coco_masks.frPyObjects([corners.flatten().tolist()], height, width)[0])
+
+    return _patch(points, hw, 1, rasterise)
+
+
+def drawn_patch(
+    points: Any, hw: tuple[int, int], reach: float, draw: Callable[[ImageDraw.ImageDraw, list[Any]], None]
+) -> Patch:
+    """What `draw` paints with a pen, given the points. It stays within `reach` of their box. Raises ValueError."""
+
+    def rasterise(corners: np.ndarray, height: int, width: int) -> np.ndarray:
+        canvas = Image.new("1", (width, height))
+        draw(ImageDraw.Draw(canvas), [tuple(corner) for corner in corners.tolist()])
+        return np.asarray(canvas)
+
+    return _patch(points, hw, reach + 1, rasterise)
+
+
+def mask_patch(mask: np.ndarray) -> Patch:
+    """Of a whole image's mask."""
+    rows, columns = np.flatnonzero(mask.any(1)), np.flatnonzero(mask.any(0))
+    if not len(rows):
+        return Patch(0, 0, np.zeros((0, 0), bool))
+    return Patch(int(rows[0]), int(columns[0]), mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1].copy())
+
+
+def _patch(
+    points: Sequence[Any], hw: tuple[int, int], margin: float, rasterise: Callable[[np.ndarray, int, int], np.ndarray]
+) -> Patch:
+    corners = np.array(points, float).reshape(-1, 2)
+    size = np.array(hw[::-1])
+    if not len(corners) or not (abs(corners - size / 2) <= (_MOST_OVERHANG + 0.5) * size.max()).all():
+        raise ValueError(f"a shape has no points, or one far outside the image of {hw[1]}x{hw[0]}")
+    left, top = (max(0, math.floor(low - margin)) for low in corners.min(0))
+    right, bottom = (min(side, math.ceil(high + margin)) for side, high in zip(size, corners.max(0), strict=True))
+    if right <= left or bottom <= top:
+        return Patch(0, 0, np.zeros((0, 0), bool))
+    return Patch(top, left, rasterise(corners - (left, top), int(bottom - top), int(right - left)))
