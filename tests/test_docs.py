@@ -7,9 +7,17 @@ from support import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 ELSEWHERE = ("cluster.md", "architecture.md", "speed.md", "platforms.md")
 """The first runs with the cluster's tests; the rest have no examples."""
+SLOW = ("export.md", "train.md")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page.name not in ELSEWHERE], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in SLOW))
+        for page in PAGES
+        if page.name not in ELSEWHERE
+    ],
+)
 def test_examples_run(page, monkeypatch):
     for module in ("supervision", "sklearn", "onnxscript"):
         pytest.importorskip(module)

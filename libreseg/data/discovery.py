@@ -102,10 +102,14 @@ def _labelled_folders(root: Path, images: list[Path]) -> Fields:
     images_by_folder: dict[Path, list[Path]] = {}
     for image in images:
         images_by_folder.setdefault(image.parent, []).append(image)
-    folders = [folder for folder, own in images_by_folder.items() if finder.nearby(own)]
+    pairings = {folder: pairing for folder, own in images_by_folder.items() if (pairing := finder.nearby(own))}
     fields: Fields = {}
-    for folder in [folder for folder in folders if not _sounds_derived(folder, root)] or folders:
+    owner_of_label: dict[Path, str] = {}
+    for folder in [folder for folder in pairings if not _sounds_derived(folder, root)] or pairings:
         name = _relative(folder, root)
+        for label in pairings[folder].label_of.values():
+            if (owner := owner_of_label.setdefault(label, name)) != name:
+                raise _unclear(root, f"the image of {_relative(label, root)} could be in {owner} or in {name}")
         fields.setdefault(split_named_in(name) or "train", []).append(name)
     return {split: names if len(names) > 1 else names[0] for split, names in fields.items()}
 

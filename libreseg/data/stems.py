@@ -54,7 +54,7 @@ def _cores(images: Sequence[Path]) -> Iterator[dict[str, Path]]:
     beginning, ending = shared_start(stems), shared_start([stem[::-1] for stem in stems])[::-1]
     starts = [""] + [beginning[: cut.end()] for cut in _SEPARATOR.finditer(beginning)]
     ends = [""] + [ending[cut.start() :] for cut in _SEPARATOR.finditer(ending)]
-    if letters := re.match(r"[a-z]+(?=\d|$)", beginning):  # as in image12 beside mask12
+    if letters := re.match(r"[a-z]+(?=[\d(]|$)", beginning):  # as in image12 beside mask12
         starts.append(letters[0])
     for start in filter(_has_no_number, starts):
         for end in filter(_has_no_number, ends):
@@ -69,8 +69,8 @@ def _pairs_by_affixes(image_of_core: dict[str, Path], labels: set[Path]) -> dict
     for label in labels:
         stem = label.stem.casefold()
         cuts = list(_SEPARATOR.finditer(stem))
-        first_digit = re.match(r"[a-z]+(?=\d)", stem)
-        for start in {0, first_digit.end() if first_digit else 0, *(cut.end() for cut in cuts)}:
+        letters = re.match(r"[a-z]+(?=[\d(])", stem)
+        for start in {0, letters.end() if letters else 0, *(cut.end() for cut in cuts)}:
             for stop in (*(cut.start() for cut in cuts), len(stem)):
                 affixes = _Affixes(stem[:start], stem[stop:])
                 if stem[start:stop] in image_of_core and all(map(_has_no_number, affixes)):

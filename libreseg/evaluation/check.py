@@ -13,7 +13,7 @@ from libreseg.data.base import Dataset, LabelFacts
 from libreseg.data.config import DatasetConfig
 from libreseg.errors import DataError, preview
 from libreseg.files import PathLike
-from libreseg.metrics.common import class_keys, ratio
+from libreseg.metrics.common import class_keys
 from libreseg.parallel import THREADS, ordered_map
 from libreseg.progress import bar
 from libreseg.tasks import TASKS, Task, find_task
@@ -75,7 +75,7 @@ def _check_split(dataset: Dataset, report: dict[str, Any], verbose: bool) -> dic
         key: {"images": image_counts[index], dataset.unit: amounts[index]}
         for index, key in enumerate(class_keys(dataset.labels.names))
     }
-    counts = {"images": len(dataset), "labels": dataset.description, "ignored_share": ratio(ignored, pixels)}
+    counts = {"images": len(dataset), "labels": dataset.description, "ignored_share": ignored / max(pixels, 1)}
     report["splits"][dataset.split] = counts | {"classes": classes}
     absent = [name for name, row in classes.items() if not row["images"]]
     notes = [f"no image has {preview(absent)}."] if absent else []

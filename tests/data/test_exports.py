@@ -107,6 +107,7 @@ def write_export(layout, split, numbers):
             ),
             "images and masks": (f"images/{split}/{n}.jpg", {f"masks/{split}/{n}_segmentation.png": truth(n)}),
             "suffixed folders": (f"{split}/img_{n}.jpg", {f"{split}annot/gt_{n}.png": truth(n)}),
+            "numbered copies": (f"{split}/input/img({n}).jpg", {f"{split}/labels/target({n}).png": truth(n)}),
             "one folder": (f"{split}/{n}_sat.jpg", {f"{split}/{n}_gt.png": truth(n)}),
             "a folder each": (f"{split}/case{n}/images/a.png", {f"{split}/case{n}/labels/a.tif": truth(n)}),
             "Cityscapes": (
@@ -129,7 +130,15 @@ def export(layout):
 
 
 OUTLINED = ["COCO", "Roboflow COCO", "YOLO", "Roboflow YOLO", "LabelMe"]
-MASKED = ["Pascal VOC", "images and masks", "suffixed folders", "one folder", "a folder each", "Cityscapes"]
+MASKED = [
+    "Pascal VOC",
+    "images and masks",
+    "suffixed folders",
+    "one folder",
+    "a folder each",
+    "Cityscapes",
+    "numbered copies",
+]
 
 
 @pytest.mark.parametrize("layout", OUTLINED + MASKED)
@@ -223,6 +232,15 @@ def test_check_says_what_it_found_and_what_the_splits_share():
     report = check("set")
     assert report["found"] == {"train": "images/train", "val": "images/val"}
     assert report["splits"]["val"]["labels"] == "YOLO polygons" and "train and val share 1 images" in report["notes"][0]
+
+
+def test_two_folders_of_images_for_one_of_masks_is_a_question():
+    for number in range(2):
+        photo(f"set/visible/{number}.jpg", number)
+        photo(f"set/infrared/{number}.jpg", number)
+        saved(Path(f"set/masks/{number}.png"), truth(number))
+    with pytest.raises(DataError, match="could be in infrared or in visible"):
+        check("set")
 
 
 def test_a_model_without_a_background_is_scored_on_outlines(demo_semantic):

@@ -116,6 +116,7 @@ read_image(pathlib.Path("a.png"), "a.png")
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.slow
 def test_200_megapixels_work_and_pillows_own_limit_is_left_alone(tmp_path, demo, monkeypatch):
     limit = 12345
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", limit)  # which no earlier read can have left behind

@@ -154,6 +154,7 @@ def test_a_second_run_waits_or_is_refused(demo, folder, monkeypatch):
 
 
 @needs_linux
+@pytest.mark.slow
 def test_a_full_disk_gives_an_error_and_no_file(demo):
     noise = [
         Image.fromarray(np.random.default_rng(n).integers(256, size=(240, 320, 3), dtype=np.uint8)) for n in range(9)

@@ -40,6 +40,7 @@ def test_it_learns_and_a_new_process_gets_the_logged_score():
     assert {"results.png", "predictions.jpg"} < {path.name for path in Path(outcome["save_dir"]).iterdir()}
 
 
+@pytest.mark.slow
 def test_a_seed_fixes_the_run_and_leaves_torchs_own_alone():
     state = torch.get_rng_state()
     first, again, other = (
@@ -74,6 +75,7 @@ def test_resume_after_an_interruption_ends_where_an_unbroken_run_does(where, cal
     assert model.val("shapes")["fitness"] == resumed["fitness"] == whole["fitness"]
 
 
+@pytest.mark.slow
 def test_resume_may_lengthen_a_run_but_not_change_it():
     unet().train("shapes", resume=True, **QUICK | {"epochs": 1})
     with pytest.raises(UsageError, match="batch=2"):
@@ -83,12 +85,14 @@ def test_resume_may_lengthen_a_run_but_not_change_it():
         unet().train(resume=True, name="other")
 
 
+@pytest.mark.slow
 def test_time_and_patience_end_a_run():
     assert len(log(unet().train("shapes", **QUICK | {"epochs": 9999, "time": 1 / 3600}))) < 999
     outcome = unet().train("shapes", **QUICK | {"epochs": 99, "patience": 1, "lr0": 1e-12, "freeze": 5})
     assert len(log(outcome)) < 20
 
 
+@pytest.mark.slow
 def test_freeze_keeps_weights_and_statistics():
     model = unet()
     before = weights(model.train("shapes", **QUICK | {"epochs": 1}))

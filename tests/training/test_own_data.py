@@ -56,6 +56,7 @@ def mosaic(count):
     )
 
 
+@pytest.mark.slow
 def test_thermal_frames_train_as_well_as_a_photo_and_the_model_keeps_their_range():
     random = np.random.default_rng(0)
     for seed in range(20):
@@ -172,6 +173,7 @@ print(*model("a.tif", tile=True, imgsz=96).orig_shape, peak_mb() - before)
     assert (height, width) == (10000, 10000) and megabytes < 950
 
 
+@pytest.mark.slow
 def test_a_fitted_head_is_useful_before_the_first_step(demo):
     """The demo model's encoder stands in for DINOv2."""
     config = demo._checkpoint.config | {"queries": 5, "query_per_class": True}

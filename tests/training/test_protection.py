@@ -48,6 +48,7 @@ def test_resume_writes_again_what_was_deleted_and_passes_a_deleted_run(run):
     assert outcome["fitness"] == model(outcome["best_checkpoint"]).val("shapes")["fitness"]
 
 
+@pytest.mark.slow
 def test_an_older_last_checkpoint_does_not_replace_a_better_best():
     model().train("shapes", **QUICK | {"epochs": 1})
     old_last = LAST.read_bytes()
@@ -111,6 +112,7 @@ def test_a_budget_that_cannot_hold_says_why_at_the_start(capsys):
     assert "time= allows" in warning and "16 images" in warning
 
 
+@pytest.mark.slow
 def test_too_many_classes_for_the_memory_is_one_clear_message(dataset, monkeypatch):
     names = [*shapes.LABELS.names, *map(str, range(60000))]
     (dataset / "data.yaml").write_text(f"train: images/train\nval: images/val\nnames: {names}")
