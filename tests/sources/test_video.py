@@ -57,7 +57,10 @@ def test_a_saved_video_has_the_same_length_and_plays_in_browsers(demo, rate, str
 def test_a_rotated_phone_clip_is_upright(demo):
     path = SHARED / "data/formats/video/iphone_rotated.mov"
     results = demo(path, save=True, vid_stride=5)
-    _, theirs = pytest.importorskip("cv2").VideoCapture(str(path)).read()
+    cv2 = pytest.importorskip("cv2")
+    capture = cv2.VideoCapture(str(path))
+    capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
+    _, theirs = capture.read()
     assert abs(np.asarray(results[0].image).astype(int) - theirs[..., ::-1]).mean() < 4
     frames, seconds, _ = played(results[0].saved_path)
     assert frames[0].shape == theirs.shape and seconds == pytest.approx(played(path)[1], abs=0.01)
