@@ -188,6 +188,7 @@ def test_hdr_reference_levels(transfer, signals):
 
 
 def test_a_live_rtmp_stream_from_a_real_server(demo):
+    pytest.importorskip("av", "18", reason="an older PyAV cannot listen, as this test's server does")
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"rtmp://127.0.0.1:{free.getsockname()[1]}/live/cam"
     write_clip(Path("clip.flv"), drifting(30))
