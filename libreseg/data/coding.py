@@ -84,7 +84,9 @@ class MaskCoding:
             return coding
         if legend and not legend.is_plain_list:
             return coding._with_legend(legend)
-        return (len(labels) == 2 and two_class_coding(labels, rules, survey_masks(all_masks()))) or coding
+        if len(labels) == 2:
+            return two_class_coding(labels, rules, survey_masks(all_masks())) or coding
+        return coding
 
     def read(self, file: MaskFile) -> np.ndarray:
         """Class indices (H, W), with the labels' ignore index."""
@@ -175,9 +177,8 @@ def _stated(labels: Labels, rules: MaskRules) -> MaskCoding:
                 raise DataError(f"In label_mapping, {value} maps to {index}, but there are {len(labels)} classes.")
         return MaskCoding(labels, table, ignores_others=True)
     if rules.reduce_zero_label:
-        return MaskCoding(
-            labels, {0: ignore, stored_ignore: ignore} | {index + 1: index for index in range(len(labels))}
-        )
+        shifted = {index + 1: index for index in range(len(labels))}
+        return MaskCoding(labels, {0: ignore, stored_ignore: ignore} | shifted)
     return MaskCoding(labels, {index: index for index in range(len(labels))} | {stored_ignore: ignore})
 
 
@@ -189,9 +190,8 @@ def _inferred(rules: MaskRules, survey: MaskSurvey, more_values: frozenset[int])
     values = survey.pixels.keys() - {rules.ignore_index}
     if rules.reduce_zero_label:
         return _stated(_numbered(max({2, *values} - {255}) - 1), rules)
-    may_have_two = survey.is_soft or (
-        (survey.shows_object_on_black or values <= {0, 1, 255}) and more_values <= {0, 1, 255, *values}
-    )
+    looks_binary = survey.shows_object_on_black or values <= {0, 1, 255}
+    may_have_two = survey.is_soft or (looks_binary and more_values <= {0, 1, 255, *values})
     if may_have_two and (coding := two_class_coding(_TWO_CLASSES, rules, survey)):
         return coding
     if not more_values <= set(range(len(values))):

@@ -2,9 +2,10 @@
 
 import difflib
 import os
+import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, TypeVar
 
 from libreseg.data import shapes
@@ -43,7 +44,7 @@ class DatasetConfig:
             self.root, self.fields = self.file.parent, self._checked(read_yaml(self.file))
         if typed := self.get("path"):
             tried = self._candidates("path", typed)
-            if Path(typed).parts == (self.root.name,):  # the file itself lies in the folder that it names
+            if PureWindowsPath(typed).name == self.root.name:  # the file lies in that folder, which has moved
                 tried.append(self.root)
             self.root = self._existing("path", tried)
 
@@ -152,11 +153,8 @@ class DatasetConfig:
         for key in fields.keys() - {*SPLITS, *_KEYS}:
             if near := difflib.get_close_matches(key, unused, n=1, cutoff=0.8):
                 raise self.fault(key, f"this key is unknown. Rename it to {near[0]!r}, or remove it")
-        if not fields.keys() & {*SPLITS, "path"} and fields.keys() & set(
-            _KEYS
-        ):  # it only adds to what the folder shows
-            return discover(self.file.parent) | fields
-        return fields
+        only_adds_to_its_folder = fields.keys().isdisjoint({*SPLITS, "path"}) and not fields.keys().isdisjoint(_KEYS)
+        return discover(self.file.parent) | fields if only_adds_to_its_folder else fields
 
 
 def _locate(data: PathLike) -> Path:
@@ -168,10 +166,18 @@ def _locate(data: PathLike) -> Path:
     path = Path(os.path.abspath(path))
     if not path.exists():
         raise DataError(f"The dataset {path} does not exist. Pass its folder or its YAML file as data=.")
-    if path.is_dir():
-        yaml_files = [file for name in ("data", "dataset") for file in sorted(path.glob(f"{name}.y*ml"))]
-        return yaml_files[0] if yaml_files else path
-    return path
+    return _yaml_in(path) or path
+
+
+def _yaml_in(folder: Path) -> Path | None:
+    """The one with a usual name, or else the only one that lists classes."""
+    files = sorted(file for file in folder.glob("[!.]*.y*ml") if file.is_file())
+    if usual := [file for file in files if file.stem in ("data", "dataset")]:
+        return usual[0]
+    with_names = [file for file in files if re.search(rb"\bnames *:", file.read_bytes())]
+    if len(with_names) > 1:
+        raise DataError(f"{folder} has several YAML files: {preview(file.name for file in with_names)}. Pass one.")
+    return with_names[0] if with_names else None
 
 
 def _key(typed: str) -> str:

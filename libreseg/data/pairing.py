@@ -59,19 +59,14 @@ class LabelFinder:
         """Of one folder's images, those that are not the masks of others."""
         if pairing.kind != "masks" or pairing.folder != images[0].parent or not pairing.label_of:
             return images
-        masks = set(
-            self._masks_among_images(
-                [path for path in self._entries(pairing.folder) if path.suffix.lower() in MASK_SUFFIXES]
-            )
-        )
+        candidates = [path for path in self._entries(pairing.folder) if path.suffix.lower() in MASK_SUFFIXES]
+        masks = set(self._masks_among_images(candidates))
         return [image for image in images if image not in masks]
 
     def _parallel_folders(self, folder: Path) -> Iterator[dict[str, Path]]:
         """By their differing names; the nearest first."""
         for ancestor in (folder, *folder.parents):
-            if ancestor == self._root or (
-                folder.is_relative_to(self._root) and not ancestor.is_relative_to(self._root)
-            ):
+            if ancestor == self._root:
                 break
             if not sounds_like_labels(ancestor.name):
                 below = folder.relative_to(ancestor)

@@ -57,10 +57,9 @@ class MaskSurvey:
         """Whether they are black and white with greys only along the edges, from anti-aliasing or from JPEG."""
         greys = sum(count for value, count in self.pixels.items() if _DARK <= value < _BRIGHT)
         reaches_white = _BRIGHT <= max(self.pixels, default=0) <= 255
-        has_many_values = len(self.pixels) > 3
-        return (
-            reaches_white and 4 * self.flat_greys <= greys and (self.has_lossy_files or (has_many_values and greys > 0))
-        )
+        has_blends = self.has_lossy_files or (len(self.pixels) > 3 and greys > 0)
+        greys_are_edges = 4 * self.flat_greys <= greys
+        return reaches_white and has_blends and greys_are_edges
 
 
 def survey_masks(files: Sequence[MaskFile]) -> MaskSurvey:

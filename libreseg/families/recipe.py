@@ -1,6 +1,6 @@
 """What differs between the families in training: defaults, first weights, learning rates and the loss."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -58,6 +58,11 @@ class Recipe(nn.Module):
     def config_for(config: dict[str, Any], classes: int) -> dict[str, Any]:
         """A card's or a checkpoint's config, completed for a dataset."""
         return config | {"classes": classes}
+
+    @staticmethod
+    def config_for_length(config: dict[str, Any], expected_steps: Callable[[], float]) -> dict[str, Any]:
+        """A card's config, where the length of the run bears on it."""
+        return config
 
     @staticmethod
     def encoder_weights(published: Weights) -> Weights:

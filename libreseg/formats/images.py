@@ -81,7 +81,8 @@ def read_header(file: ImageFile, name: str = "", rule: PixelRule = DEFAULT_RULE)
 
 def count_pages(file: Path | bytes, rule: PixelRule) -> int:
     """A path is opened only if it is named as a TIFF. What cannot be read counts as one, to be reported in its turn."""
-    if file.suffix.lower() in TIFF_SUFFIXES if isinstance(file, Path) else file.startswith(TIFF_SIGNATURES):
+    may_be_tiff = file.suffix.lower() in TIFF_SUFFIXES if isinstance(file, Path) else file.startswith(TIFF_SIGNATURES)
+    if may_be_tiff:
         with suppress(DataError):
             return read_header(file, "the stack", rule).page_count
     return 1

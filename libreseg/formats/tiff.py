@@ -96,9 +96,9 @@ class Tiff:
         values = np.moveaxis(values, last, range(-len(last), 0)).reshape(-1, *self._stored_hw, self.band_count)[page]
         if self._orientation in (5, 6, 7, 8):
             values = values.swapaxes(0, 1)
-        return values[
-            :: -1 if self._orientation in (3, 4, 7, 8) else 1, :: -1 if self._orientation in (2, 3, 6, 7) else 1
-        ]
+        row_step = -1 if self._orientation in (3, 4, 7, 8) else 1
+        column_step = -1 if self._orientation in (2, 3, 6, 7) else 1
+        return values[::row_step, ::column_step]
 
 
 @contextmanager

@@ -143,11 +143,11 @@ def from_description(text: str, weights: Weights | None = None, graph: bytes | N
         described.task,
         described.fit,
         labels,
-        weights or {},
-        graph,
-        _checked_rule(described),
-        described.view,
-        described.training,
+        weights=weights or {},
+        graph=graph,
+        rule=_checked_rule(described),
+        view=described.view,
+        training=described.training,
     )
 
 

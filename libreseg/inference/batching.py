@@ -51,7 +51,8 @@ class Batcher:
                 batch.windows.append(window)
                 if len(batch.windows) >= self._size:
                     yield batch
-                    batch, nbytes = _Batch([], []), 0 if window is image.windows[-1] else image.frame.nbytes
+                    batch = _Batch([], [])
+                    nbytes = 0 if window is image.windows[-1] else image.frame.nbytes
             if nbytes >= AHEAD_BYTES:
                 yield batch
                 batch, nbytes = _Batch([], []), 0

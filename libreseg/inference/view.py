@@ -59,9 +59,9 @@ class TrainedView(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def is_unusual(self, image: Image.Image) -> bool:
         """Whether its size leaves open which scale is right. A small one may be a piece of a large scene."""
         is_much_smaller = _MUCH_LARGER * min(image.size) * self.scale <= self.short_side
-        return min(image.size) >= _MUCH_LARGER * self.largest_side or (
-            is_much_smaller and self.short_side > self.window
-        )
+        is_much_larger = min(image.size) >= _MUCH_LARGER * self.largest_side
+        learnt_on_pieces = self.short_side > self.window
+        return is_much_larger or (is_much_smaller and learnt_on_pieces)
 
     def shows_other_area(self, image: Image.Image) -> bool:
         """Whether it looks more like the training images at their pixels' scale than when it is fitted as they were."""

@@ -138,9 +138,8 @@ class PredictionRun:
     def _require_outside(self, item: Item, folder: Path) -> Item:
         if isinstance(item.value, Path):
             parent = os.path.realpath(item.value) if item.value.is_symlink() else os.path.dirname(item.value)
-            if os.path.join(self._real_folder_of(parent), "").startswith(
-                os.path.join(self._real_folder_of(folder), "")
-            ):
+            inner, outer = (os.path.join(self._real_folder_of(path), "") for path in (parent, folder))
+            if inner.startswith(outer):
                 raise UsageError(f"{item.value} lies in the output folder {folder}. Pass another project= or name=.")
         return item
 
@@ -156,10 +155,10 @@ class PredictionRun:
             self._require_same_classes(index_name, stale)
         for index_name in self._outdated_indices:
             self._run.discard(index_name)  # so that a kill leaves none, rather than a wrong one
-        for name in [
-            name for name, group in self._run.groups.items() if name.startswith(_ITEM_GROUP) and not group.facts
-        ]:
-            self._run.discard(name)  # the files of an item that a kill cut short
+        groups = self._run.groups.items()
+        cut_short_by_a_kill = [name for name, group in groups if name.startswith(_ITEM_GROUP) and not group.facts]
+        for name in cut_short_by_a_kill:
+            self._run.discard(name)
         for record in stale:
             self._discard(record)
         note(f"Removed the outputs of {len(stale)} sources that have changed or gone.", verbose and bool(stale))

@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from libreseg.data import SemanticDataset
 from libreseg.evaluation.validation import PartialScores, Validation
 from libreseg.hub.checkpoint import Checkpoint
 from libreseg.hub.reading import read_checkpoint
@@ -46,7 +47,7 @@ class Workplace:
 
 
 class Trainer:
-    def __init__(self, state: RunState, dataset: Any, place: Workplace) -> None:
+    def __init__(self, state: RunState, dataset: SemanticDataset, place: Workplace) -> None:
         self._place, self._dataset = place, dataset
         self._settings, self._progress = settings, progress = state.settings, state.progress
         self._description = replace(state.checkpoint, weights={})

@@ -6,7 +6,8 @@ import statistics
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import msgspec
 import torch
@@ -33,6 +34,8 @@ _LARGEST_DEFAULT_SIDE = 512
 _TIMED_SIDE = 256
 _VALIDATION_SHARE = 0.27
 """Of a `time` budget, the most that one validation should take."""
+_PASSES_PER_STEP = 2.5
+"""A crop's cost in a training step, in forward passes."""
 _HEAD_CROPS = 48
 _HEAD_SHARE = 0.08
 _FIRST_HEAD_BATCH = 10**6
@@ -63,6 +66,15 @@ def choose_sizes(
             side = max(SMALLEST_SIDE, round(max(affordable, window / 2) / patch) * patch)
             return Sizes(side, side, "to leave most of the time for learning")
     return Sizes(window, window, "at which the labels survive")
+
+
+def choose_config(model: InitialModel, dataset: SemanticDataset, sizes: Sizes, overrides: Overrides) -> dict[str, Any]:
+    """The network's, for a run of this length. A trained model keeps its own."""
+    checkpoint = model.checkpoint
+    if checkpoint.is_trained:
+        return checkpoint.config
+    expected_steps = partial(_expected_steps, model, dataset, sizes, overrides)
+    return checkpoint.family.recipe_type.config_for_length(checkpoint.config, expected_steps)
 
 
 def new_state(
@@ -99,8 +111,24 @@ def _settings(model: InitialModel, dataset: SemanticDataset, imgsz: int, overrid
     return Settings(model.name, str(dataset.config.file), **defaults | overrides)
 
 
+def _expected_steps(model: InitialModel, dataset: SemanticDataset, sizes: Sizes, overrides: Overrides) -> float:
+    """Rough, where `time` decides it."""
+    settings = _settings(model, dataset, sizes.window, overrides)
+    crops = (settings.epochs or math.inf) * len(dataset) * (sizes.short_side / sizes.window) ** 2
+    if settings.time:
+        pass_seconds = _pass_seconds(model, initial_network(model, dataset.labels, _TIMED_SIDE))
+        crop_seconds = _PASSES_PER_STEP * pass_seconds * (settings.crop / _TIMED_SIDE) ** 2
+        crops = min(crops, 3600 * settings.time / crop_seconds)
+    return crops / settings.batch
+
+
 def _affordable_side(model: InitialModel, network: Network, val_scan: LabelScan, seconds: float) -> float:
     """The input side at which validation takes that long. A window's time grows a little faster than its area."""
+    window_count = sum(len(Geometry.fitted(hw, _TIMED_SIDE, "windows").origins) for hw in val_scan.sizes_hw)
+    return _TIMED_SIDE * (seconds / (_pass_seconds(model, network) * window_count)) ** (1 / 2.2)
+
+
+def _pass_seconds(model: InitialModel, network: Network) -> float:
     runtime = make_runtime(network.eval(), model.device, model.precision)
     windows = [Window(Image.new("RGB", (_TIMED_SIDE, _TIMED_SIDE)), 0, 0, _TIMED_SIDE)]
     times = []
@@ -108,8 +136,7 @@ def _affordable_side(model: InitialModel, network: Network, val_scan: LabelScan,
         start = time.perf_counter()
         runtime(windows, None)
         times.append(time.perf_counter() - start)
-    window_count = sum(len(Geometry.fitted(hw, _TIMED_SIDE, "windows").origins) for hw in val_scan.sizes_hw)
-    return _TIMED_SIDE * (seconds / (min(times) * window_count)) ** (1 / 2.2)
+    return min(times)
 
 
 def _head_batches(batches: Batches, settings: Settings, device: torch.device) -> Iterator[Batch]:

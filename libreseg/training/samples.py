@@ -1,5 +1,7 @@
 """The training images, decoded once and kept at the size that crops need."""
 
+import os
+import shutil
 import tempfile
 import threading
 from typing import NamedTuple
@@ -11,6 +13,7 @@ from libreseg.data import SemanticDataset
 
 _FOCUS_STEP = 4
 _MEMORY_BYTES = 2**30
+_SPARED_DISK_BYTES = 5 * 2**30
 _LARGE_PIXELS = 2**21
 """Once memory is full, a sample of this size goes to a temporary file. A smaller one is quick to decode again."""
 
@@ -37,33 +40,77 @@ class Sample(NamedTuple):
         return _FOCUS_STEP * row, _FOCUS_STEP * column
 
 
+class _ArrayOnDisk(NamedTuple):
+    offset: int
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+
+class _SampleOnDisk(NamedTuple):
+    pixels: _ArrayOnDisk
+    classes: _ArrayOnDisk
+    places: dict[int, np.ndarray]
+
+
+class _Spill:
+    """A temporary file of samples. One is mapped only while it is in use, since each map holds a file open."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._lock = threading.Lock()
+
+    @property
+    def has_room(self) -> bool:
+        return shutil.disk_usage(tempfile.gettempdir()).free > _SPARED_DISK_BYTES
+
+    def write(self, sample: Sample) -> _SampleOnDisk:
+        return _SampleOnDisk(self._write(sample.pixels), self._write(sample.classes), sample.places)
+
+    def read(self, sample: _SampleOnDisk) -> Sample:
+        return Sample(self._map(sample.pixels), self._map(sample.classes), sample.places)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _write(self, values: np.ndarray) -> _ArrayOnDisk:
+        with self._lock:
+            offset = self._file.seek(0, os.SEEK_END)
+            self._file.write(np.ascontiguousarray(values).data)
+            self._file.flush()
+        return _ArrayOnDisk(offset, values.dtype, values.shape)
+
+    def _map(self, array: _ArrayOnDisk) -> np.ndarray:
+        with self._lock:
+            return np.memmap(self._file, array.dtype, "r", array.offset, array.shape)
+
+
 class Samples:
     """For any number of threads."""
 
     def __init__(self, dataset: SemanticDataset, longest_short_side: float) -> None:
         self._dataset, self._longest_short_side = dataset, longest_short_side
-        self._kept: dict[int, Sample] = {}
+        self._in_memory: dict[int, Sample] = {}
+        self._on_disk: dict[int, _SampleOnDisk] = {}
         self._locks = [threading.Lock() for _ in range(len(dataset))]
         self._room = _MEMORY_BYTES
-        self._disk_lock = threading.Lock()
-        self._disk = tempfile.TemporaryFile()  # noqa: SIM115
+        self._spill = _Spill()
 
     def close(self) -> None:
-        self._kept.clear()
-        self._disk.close()
+        self._in_memory.clear()
+        self._spill.close()
 
     def __getitem__(self, index: int) -> Sample:
         with self._locks[index]:
-            if index in self._kept:
-                return self._kept[index]
+            if index in self._in_memory:
+                return self._in_memory[index]
+            if index in self._on_disk:
+                return self._spill.read(self._on_disk[index])
             sample = self._decode(index)
             if self._room > 0:
-                self._kept[index] = sample
+                self._in_memory[index] = sample
                 self._room -= sample.pixels.nbytes + sample.classes.nbytes
-            elif sample.classes.size >= _LARGE_PIXELS:
-                self._kept[index] = sample._replace(
-                    pixels=self._on_disk(sample.pixels), classes=self._on_disk(sample.classes)
-                )
+            elif sample.classes.size >= _LARGE_PIXELS and self._spill.has_room:
+                self._on_disk[index] = self._spill.write(sample)
             return sample
 
     def _decode(self, index: int) -> Sample:
@@ -73,10 +120,3 @@ class Samples:
         mask = Image.fromarray(classes).resize(size, Image.Resampling.NEAREST)
         pixels = np.asarray(image.resize(size, Image.Resampling.BILINEAR))
         return Sample.of(pixels, np.asarray(mask), self._dataset.labels.ignore_index)
-
-    def _on_disk(self, values: np.ndarray) -> np.ndarray:
-        with self._disk_lock:
-            offset = self._disk.seek(0, 2)
-            self._disk.write(np.ascontiguousarray(values).data)
-            self._disk.flush()
-            return np.memmap(self._disk, values.dtype, "r", offset, values.shape)

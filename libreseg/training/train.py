@@ -2,7 +2,7 @@
 
 import time
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from libreseg.tasks import TASKS, Task
 from libreseg.training.folder import TrainingFolder, WeightNames, find_run
 from libreseg.training.initial import InitialModel
 from libreseg.training.loop import Trainer, Workplace
-from libreseg.training.plan import Sizes, choose_sizes, new_state
+from libreseg.training.plan import Sizes, choose_config, choose_sizes, new_state
 from libreseg.training.process_group import ProcessGroup
 from libreseg.training.scale import measure_pixel_rule
 from libreseg.training.settings import Overrides, resumed_settings
@@ -77,9 +77,12 @@ def _train(request: TrainRequest, group: ProcessGroup, stack: ExitStack, began: 
         note(f"Resuming {resumed} at step {state.progress.step}", verbose)
     else:
         note("Found no run to resume, so starting a new one.", verbose and request.resume)
+        dataset.rule = PixelRule(dataset.rule.bands or model.checkpoint.rule.bands)
         dataset.rule = measure_pixel_rule(dataset)
         validation = Validation(task, data, "val", dataset.labels, dataset.rule, verbose)
         sizes = group.on_main(lambda: choose_sizes(model, dataset, scan, validation.scan, request.overrides))
+        config = group.on_main(lambda: choose_config(model, dataset, sizes, request.overrides))
+        model = replace(model, checkpoint=replace(model.checkpoint, config=config))
         state = new_state(model, task, dataset, sizes, request.overrides)
         path = group.on_main(request.location.create)
         folder = _claim(path, task, False, group, stack)

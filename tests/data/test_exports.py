@@ -91,6 +91,9 @@ def write_export(layout, split, numbers):
         text("set/classes.txt", "\n".join(NAMES))
     elif layout == "Roboflow YOLO":
         text("set/data.yaml", f"train: ../train/images\nval: ../val/images\nnc: 2\nnames: {NAMES}")
+    elif layout == "Ultralytics":
+        text("set/cars-seg.yaml", f"path: ../datasets/set\ntrain: images/train\nval: images/val\nnames: {NAMES}")
+        text("set/hyperparameters.yaml", "lr0: 0.01")
     elif layout != "LabelMe":
         text("set/class_names.txt", "\n".join(["_background_", *NAMES]))
     for n in numbers:
@@ -99,6 +102,7 @@ def write_export(layout, split, numbers):
             "COCO": (f"{split}2017/{n}.jpg", {}),
             "Roboflow COCO": (f"{split}/{n}.jpg", {}),
             "YOLO": (f"images/{split}/{n}.jpg", {f"labels/{split}/{n}.txt": yolo(n)}),
+            "Ultralytics": (f"images/{split}/{n}.jpg", {f"labels/{split}/{n}.txt": yolo(n)}),
             "Roboflow YOLO": (f"{split}/images/{n}.jpg", {f"{split}/labels/{n}.txt": yolo(n)}),
             "LabelMe": (f"{split}/{n}.jpg", {f"{split}/{n}.json": labelme(drawn)}),
             "Pascal VOC": (
@@ -129,7 +133,7 @@ def export(layout):
     return "set"
 
 
-OUTLINED = ["COCO", "Roboflow COCO", "YOLO", "Roboflow YOLO", "LabelMe"]
+OUTLINED = ["COCO", "Roboflow COCO", "YOLO", "Roboflow YOLO", "Ultralytics", "LabelMe"]
 MASKED = [
     "Pascal VOC",
     "images and masks",
@@ -151,10 +155,8 @@ def test_an_export_gives_its_labels_to_datasets_check_and_score(layout):
             truth(n).tobytes() for n in numbers
         )
     report = check("set")
-    assert report["problems"] == report["notes"] == [] and [row["images"] for row in report["splits"].values()] == [
-        5,
-        3,
-    ]
+    assert report["problems"] == report["notes"] == []
+    assert [row["images"] for row in report["splits"].values()] == [5, 3]
 
     for at, image in enumerate(dataset.images):
         folder = image.parent.relative_to(Path("set/val").absolute()) if layout == "a folder each" else ""

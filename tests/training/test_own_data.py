@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import tifffile
 import torch
@@ -15,6 +16,7 @@ from support import PEAK_MB, QUICK, needs_linux, python, saved
 from libreseg import LibreYOLO, UsageError
 from libreseg.data import SemanticDataset, shapes
 from libreseg.families.eomt import EOMT
+from libreseg.hub.checkpoint import Checkpoint
 from libreseg.hub.reading import read_checkpoint
 from libreseg.inference.decoding import ImageQueries
 from libreseg.inference.geometry import Geometry
@@ -22,8 +24,10 @@ from libreseg.inference.options import Options
 from libreseg.labels import Labels
 from libreseg.runtimes.base import Queries, Window, stack_windows
 from libreseg.tasks.semantic.decoder import SemanticDecoder
-from libreseg.training import samples
+from libreseg.training import plan, samples
 from libreseg.training.batches import Batches
+from libreseg.training.initial import InitialModel
+from libreseg.training.plan import Sizes, choose_config
 from libreseg.training.scale import surviving_side
 from libreseg.training.settings import Settings
 
@@ -74,6 +78,10 @@ def test_thermal_frames_train_as_well_as_a_photo_and_the_model_keeps_their_range
     nothing_warm = random.normal(7400, 8, (64, 64, 5)).astype(np.uint16)  # its own range would make noise of it
     assert model(nothing_warm).semantic_mask.classes == [0]
 
+    Path("set/data.yaml").unlink()
+    tuned = model.train("set", epochs=1, lr0=1e-6)
+    assert read_checkpoint(Path(tuned["best_checkpoint"])).rule.bands == (4,)
+
 
 @pytest.mark.parametrize(
     ("width", "stride", "expected"), [(1, 1, 1536), (1, 2, 3072), (1, 4, 1536), (40, 1, 512), (40, 4, 512)]
@@ -91,16 +99,29 @@ def test_cracks_of_one_pixel_in_large_images(capsys):
     assert (LibreYOLO(outcome["best_checkpoint"])(piece).numpy().map.data == (truth > 0)).mean() > 0.999
 
 
-def test_large_images_are_decoded_once_even_when_memory_is_full(monkeypatch):
+@pytest.mark.parametrize(("spared_disk_bytes", "decodes"), [(0, 3), (2**60, 20)])
+def test_when_memory_is_full_large_images_wait_on_a_disk_that_has_room(monkeypatch, spared_disk_bytes, decodes):
     dataset, settings = SemanticDataset(write_cracks(3, 256, 3), "all"), Settings("", "", 4, 64, 64, 1, 0)
     expected = [Batches(dataset, settings, 256)(number) for number in range(5)]
     monkeypatch.setattr(samples, "_MEMORY_BYTES", 0)
     monkeypatch.setattr(samples, "_LARGE_PIXELS", 0)
+    monkeypatch.setattr(samples, "_SPARED_DISK_BYTES", spared_disk_bytes)
     decoded, image = [], SemanticDataset.image
     monkeypatch.setattr(SemanticDataset, "image", lambda *arguments: decoded.append(1) or image(*arguments))
     batches = Batches(dataset, settings, 256)
     torch.testing.assert_close([batches(number) for number in range(5)], expected)
-    assert len(decoded) == 3
+    assert len(decoded) == decodes
+
+
+@needs_linux
+def test_images_on_disk_hold_no_files_open(monkeypatch):
+    monkeypatch.setattr(samples, "_MEMORY_BYTES", 0)
+    monkeypatch.setattr(samples, "_LARGE_PIXELS", 0)
+    monkeypatch.setattr(samples, "_SPARED_DISK_BYTES", 0)
+    kept = samples.Samples(SemanticDataset("shapes", "train"), 256)
+    open_before = psutil.Process().num_fds()
+    assert all(kept[index].classes.any() for index in 2 * [*range(40)])
+    assert psutil.Process().num_fds() <= open_before
 
 
 @pytest.fixture(scope="module")
@@ -194,6 +215,19 @@ def test_a_fitted_head_is_useful_before_the_first_step(demo):
     before = model.val("shapes")["fitness"]
     assert before > 0.6 and model.train("shapes", epochs=1, verbose=False)["fitness"] > before
     assert model.train(write_cracks(5, 96, 20), epochs=1, verbose=False)["fitness"] > 0.5  # other classes refit it
+
+
+@pytest.mark.parametrize(
+    ("length", "is_short"),
+    [({"epochs": 2}, True), ({"epochs": 200}, False), ({"time": 1e-4}, True), ({"time": 9}, False)],
+)
+def test_a_short_run_gets_a_query_per_class_and_a_long_one_free_queries(length, is_short, demo, monkeypatch):
+    monkeypatch.setattr(plan, "initial_network", lambda *_: demo._checkpoint.network())  # in place of a download
+    tiny = {"width": 32, "depth": 2, "heads": 2, "query_blocks": 1, "query_per_class": True}
+    model = InitialModel("tiny", Checkpoint(EOMT, tiny, imgsz=0), None, torch.device("cpu"), "fp32")
+    config = choose_config(model, SemanticDataset("shapes", "train"), Sizes(64, 64, ""), length)
+    assert config["query_per_class"] == is_short
+    assert EOMT.recipe_type.config_for(config, 5)["queries"] == (5 if is_short else 32)
 
 
 def test_a_run_records_itself_and_logs_often_enough_to_draw(dataset):

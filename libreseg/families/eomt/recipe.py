@@ -1,6 +1,6 @@
 """Training EoMT, from DINOv2 or from its own weights."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -18,28 +18,35 @@ from libreseg.families.recipe import Recipe, RecipeDefaults, Stage
 
 _PIXEL_LOSS_WEIGHT = 2
 _MASK_LOSS_WEIGHT = 0.5
+_LONG_RUN_STEPS = 1200
+"""A fitted query per class leads at 400 steps, and free queries that start at random lead at 2,000."""
 
 
 class EomtRecipe(Recipe):
-    """A model that starts from DINOv2 has a query per class. One with free queries, as published, keeps them."""
+    """A short run from DINOv2 gets a query per class. A long one gets free queries, as the published models have."""
 
     head_prefix = "class_head"
     zoom = 1.4  # its patches are coarse, so small images gain from being enlarged
 
     @staticmethod
     def defaults(config: dict[str, Any], imgsz: int, on_cpu: bool, fine_tuning: bool) -> RecipeDefaults:
-        if not config.get("query_per_class"):
+        if config.get("query_per_class"):
+            defaults = RecipeDefaults(batch=8, crop=imgsz, lr0=5e-4, freeze=0, dice=2)
+        else:
             require_extra("scipy.optimize", "train")
-        defaults = RecipeDefaults(
-            batch=8, crop=imgsz, lr0=5e-4, freeze=0, dice=2 if config.get("query_per_class") else 1
-        )
+            defaults = RecipeDefaults(batch=8, crop=imgsz, lr0=5e-4 if fine_tuning else 1.5e-3, freeze=0)
         if on_cpu:  # many cheap steps beat a few thorough ones
             return defaults._replace(batch=2, crop=min(imgsz, 256 if imgsz < 448 else 320), freeze=config["depth"] // 2)
         return defaults
 
     @staticmethod
     def config_for(config: dict[str, Any], classes: int) -> dict[str, Any]:
-        return config | {"classes": classes} | ({"queries": classes} if config.get("query_per_class") else {})
+        free_queries = config.get("queries", min(100, max(32, 2 * classes)))
+        return config | {"classes": classes, "queries": classes if config.get("query_per_class") else free_queries}
+
+    @staticmethod
+    def config_for_length(config: dict[str, Any], expected_steps: Callable[[], float]) -> dict[str, Any]:
+        return config | {"query_per_class": expected_steps() < _LONG_RUN_STEPS}
 
     @staticmethod
     def encoder_weights(published: Weights) -> Weights:

@@ -86,17 +86,13 @@ def _score_folder(
         if rules == MaskRules():
             _refuse_shifted(truth, survey_masks(true).pixels.keys() - {255}, predicted_values - {255})
     coding = MaskCoding.settle(names, rules, legend, lambda: true, predicted_values)
-    return _score(
-        predicted, _coding_of_predictions(coding.labels, coding, list(predicted.values())), coding.read, verbose
-    )
+    predicted_coding = _coding_of_predictions(coding.labels, coding, list(predicted.values()))
+    return _score(predicted, predicted_coding, coding.read, verbose)
 
 
 def _refuse_shifted(truth: Path, true_values: set[int], predicted_values: frozenset[int]) -> None:
-    if (
-        len(predicted_values) > 1
-        and 0 in predicted_values
-        and true_values - {0} == {value + 1 for value in predicted_values}
-    ):
+    are_one_apart = true_values - {0} == {value + 1 for value in predicted_values}
+    if are_one_apart and len(predicted_values) > 1 and 0 in predicted_values:
         raise DataError(
             f"The classes in {truth} seem to count from 1, and the predictions' from 0. If so, pass "
             "reduce_zero_label=True; if not, pass names=."
@@ -171,7 +167,7 @@ def _coding_of_predictions(labels: Labels, truth: MaskCoding | None, files: Sequ
         survey = survey_masks(files)
         if survey.shows_object_on_black and (coding := two_class_coding(labels, MaskRules(), survey)):
             return coding
-    others = truth.class_of_value if truth else {}
-    return MaskCoding(
-        labels, {labels.ignore_index: labels.ignore_index} | others | {index: index for index in range(len(labels))}
-    )
+    ignored = {labels.ignore_index: labels.ignore_index}
+    as_in_truth = truth.class_of_value if truth else {}
+    indices = {index: index for index in range(len(labels))}
+    return MaskCoding(labels, ignored | as_in_truth | indices)
