@@ -98,10 +98,10 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
 def model_options(**model_settings: Any) -> Callable[[Any], Any]:
     return together(
         option("model", str, "A catalogue name, a file or folder, or a Hub id.", show_default=True, **model_settings),
-        option("task", str, "panoptic or semantic, where the name does not say."),
+        option("task", str, "panoptic, semantic or instance, where the name does not say."),
         option("device", str, "auto, cpu, mps, cuda or a GPU's number."),
         option("precision", str, "auto, fp32, bf16 or fp16."),
-        option("names", Items(), "Class names, for a file that has none."),
+        option("names", Items(), "Class names, for a file that has none or for a prompted model."),
         option("things", Items(), "The countable classes, for a file that does not say."),
         option("imgsz", int, "The network's input size, a multiple of 16."),
     )
@@ -112,11 +112,13 @@ VERBOSE = option("verbose", bool, "Progress on stderr (default true).")
 DATA = option("data", str, "A dataset's folder or YAML file, or 'shapes'.", required=True)
 PER_CLASS = option("per_class", bool, "Print a row for each class too.")
 INFERENCE = together(
-    option("conf", float, "The least confidence (panoptic default 0.8)."),
+    option("conf", float, "The least confidence (predict's defaults: panoptic 0.8, instance 0.25)."),
+    option("max_det", int, "Instance: the most objects in an image (default 100)."),
+    option("augment", bool, "Average with the mirrored image."),
     option("batch", int, "Network inputs in a pass."),
-    option("tile", bool, "Semantic: tile large images, or fit them whole (default: the model decides)."),
+    option("tile", bool, "Tile large images, or fit them whole (default: the model decides)."),
     option("compile", bool, "Use torch.compile (EoMT on CUDA)."),
-    option("save_json", bool, "Write COCO panoptic PNGs and JSON."),
+    option("save_json", bool, "Write COCO panoptic files, or a COCO results file."),
     option("ray", Switch(), "Run on Ray: true, or a cluster's address."),
 )
 FOLDER = together(

@@ -30,7 +30,7 @@ _FACTORY_OPTIONS = ("model", "task", "device", "precision", "names", "things", "
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(libreseg.__version__, prog_name="libreseg")
 def cli() -> None:
-    """Panoptic and semantic segmentation. Give options as key=value or --key value.
+    """Panoptic, semantic and instance segmentation. Give options as key=value or --key value.
 
     \b
     libreseg predict model=LibreEoMTs-panoptic.pt source=photo.jpg save=True
@@ -44,11 +44,16 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in options.items() if value is not None}
 
 
-def _open(options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+def _open(options: dict[str, Any], needs_weights: bool = False) -> tuple[Any, dict[str, Any]]:
     """The model, and the options that are left for its method."""
     given = _given(options)
     for_factory = {key: given.pop(key) for key in _FACTORY_OPTIONS if key in given}
-    return libreseg.LibreYOLO(**for_factory), given
+    name = for_factory["model"].casefold()
+    if not any(card.prompted and name.startswith(card.name) for card in libreseg.cards()) or os.path.exists(name):
+        return libreseg.LibreYOLO(**for_factory), given
+    if for_factory.pop("compile", False) or needs_weights:
+        raise libreseg.UsageError(f"{name} is a prompted model, which does not compile, train or export.")
+    return libreseg.LibreVLM(**for_factory), given
 
 
 def _print_metrics(metrics: dict[str, Any], json: bool, per_class: bool) -> None:
@@ -116,7 +121,7 @@ def val(json: bool, per_class: bool, **options: Any) -> None:
 
 @cli.command()
 @option("truth", str, "A COCO JSON file, or a folder of masks.")
-@option("pred", str, "A COCO panoptic JSON file, or a folder of masks.", required=True)
+@option("pred", str, "A COCO panoptic or results file, or a folder of masks.", required=True)
 @option("data", str, "A dataset, as the truth or to say how its masks are read.")
 @option("split", str, "The dataset's split (default val).")
 @option("truth_dir", str, "The truth's PNG folder (default: the JSON's name).")
@@ -154,8 +159,8 @@ def score(json: bool, per_class: bool, **options: Any) -> None:
 @JSON
 @VERBOSE
 def train(json: bool, per_class: bool, **options: Any) -> None:
-    """Train a semantic model on your own labels."""
-    model, given = _open(options)
+    """Train a semantic or instance model on your own labels."""
+    model, given = _open(options, needs_weights=True)
     outcome = model.train(**given)
     if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks
         _print_metrics(outcome, json, per_class)
@@ -166,11 +171,12 @@ def train(json: bool, per_class: bool, **options: Any) -> None:
 @cli.command()
 @model_options(required=True)
 @option("format", str, "onnx.")
+@option("outputs", str, "What the graph ends in: queries, or for a semantic model map.")
 @option("path", str, "The file to write (default: in runs/export).")
 @JSON
 def export(json: bool, **options: Any) -> None:
-    """Write a semantic model as an ONNX file."""
-    model, given = _open(options)
+    """Write a model as an ONNX file."""
+    model, given = _open(options, needs_weights=True)
     path = str(model.export(**given))
     output(libreseg.to_json({"path": path}) if json else path)
 
@@ -193,7 +199,7 @@ def models(json: bool) -> None:
 @cli.command()
 @DATA
 @option("split", str, "One split (default: all).")
-@option("task", str, "panoptic or semantic (default: panoptic if it has such labels).")
+@option("task", str, "panoptic, semantic or instance (default: panoptic if it has such labels, else semantic).")
 @JSON
 @VERBOSE
 def check(json: bool, **options: Any) -> int:

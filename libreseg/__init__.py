@@ -1,4 +1,4 @@
-"""Panoptic and semantic segmentation. Importing this changes nothing, and does not import torch."""
+"""Panoptic, semantic and instance segmentation. Importing this changes nothing, and does not import torch."""
 
 import importlib
 from pathlib import Path
@@ -15,12 +15,14 @@ if TYPE_CHECKING:
     from libreseg.hub.catalogue import cards
     from libreseg.model import LibreYOLO
     from libreseg.results.result import Result
+    from libreseg.vlm.model import LibreVLM
 
 __version__ = "0.1.0"
 __all__ = [
     "SAMPLE_IMAGE",
     "DataError",
     "ExportError",
+    "LibreVLM",
     "LibreYOLO",
     "LibresegError",
     "ModelError",
@@ -39,6 +41,7 @@ SAMPLE_IMAGE = str(Path(__file__).parent / "assets" / "coffee.png")
 """A cup of coffee, photographed by Rachel Michetti (CC0), from scikit-image."""
 
 _LAZY = {
+    "LibreVLM": "vlm.model",
     "LibreYOLO": "model",
     "Result": "results.result",
     "cards": "hub.catalogue",

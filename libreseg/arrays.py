@@ -48,3 +48,12 @@ def total_lengths(values: np.ndarray, lengths: np.ndarray) -> dict[int, int]:
 
 def round_up(number: int, multiple: int) -> int:
     return (number + multiple - 1) // multiple * multiple
+
+
+def placed_like(values: np.ndarray, example: Array) -> Any:
+    """As they are beside a NumPy array, and as a tensor on its device beside a tensor."""
+    if isinstance(example, np.ndarray):
+        return values
+    import torch
+
+    return torch.from_numpy(values).to(example.device)

@@ -1,6 +1,7 @@
 """Writing a model as one ONNX file that describes itself."""
 
 import logging
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,35 +9,52 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from PIL import Image
+from torch import Tensor, nn
 
 from libreseg.errors import ExportError, LibresegError, OutputError, require_extra
-from libreseg.families.network import NetworkState
+from libreseg.families.network import Network, NetworkState
 from libreseg.formats.images import read_image
 from libreseg.hub.catalogue import ASSETS
 from libreseg.hub.checkpoint import METADATA_KEY, Checkpoint
 from libreseg.hub.reading import is_our_file
 from libreseg.runs.location import RunLocation
 from libreseg.runs.run import Run, require_replaceable, write_named_file
-from libreseg.runtimes.base import Window
+from libreseg.runtimes.base import Queries, Window, stack_windows
 from libreseg.runtimes.onnx import INPUT, OUTPUTS, OnnxRuntime
 from libreseg.runtimes.portable import TorchRuntime
 
 _OPSET = 18
-_TOLERANCE = 5e-3  # on probabilities
+_LARGEST_FILE_BYTES = 2**31
+_TOLERANCE = 5e-3  # on probabilities, and on the share of a map's pixels
 
 
-def export_to_path(checkpoint: Checkpoint, imgsz: int, path: Path) -> Path:
+class ClassMap(nn.Module):
+    """A network with the semantic recipe for one window: uint8 RGB (B, S, S, 3) to class indices (B, S, S)."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        class_logits, masks = self.network(pixels)
+        masks = F.interpolate(masks, pixels.shape[1:3], mode="bilinear").sigmoid()
+        scores = class_logits.softmax(-1)[..., :-1].mT @ masks.flatten(2)
+        return scores.argmax(1).unflatten(1, pixels.shape[1:3]).int()
+
+
+def export_to_path(checkpoint: Checkpoint, imgsz: int, path: Path, outputs: str = "queries") -> Path:
     """It replaces an earlier export, and no other file."""
     with _exporting(path):
         require_replaceable(path, _is_export)
-        write_named_file(path, _verified_graph(checkpoint, imgsz), _is_export)
+        write_named_file(path, _verified_graph(checkpoint, imgsz, outputs), _is_export)
     return path
 
 
-def export_to_run(checkpoint: Checkpoint, imgsz: int, name: str) -> Path:
+def export_to_run(checkpoint: Checkpoint, imgsz: int, name: str, outputs: str) -> Path:
     with _exporting(name):
-        graph = _verified_graph(checkpoint, imgsz)
+        graph = _verified_graph(checkpoint, imgsz, outputs)
         with Run(RunLocation("runs", "export").create()) as run:
             return run.write("export", name, graph)
 
@@ -60,25 +78,27 @@ def _exporting(target: object) -> Iterator[None]:
         raise ExportError(f"Cannot export to {target}: {cause}") from error
 
 
-def _verified_graph(checkpoint: Checkpoint, imgsz: int) -> bytes:
+def _verified_graph(checkpoint: Checkpoint, imgsz: int, outputs: str) -> bytes:
+    if (nbytes := 4 * sum(tensor.numel() for tensor in checkpoint.weights.values())) > _LARGEST_FILE_BYTES:
+        raise ExportError(f"Its weights take {nbytes / 1e9:.1f} GB, and one ONNX file holds 2. Export a smaller model.")
     weights = {
         key: tensor.float() if tensor.is_floating_point() else tensor for key, tensor in checkpoint.weights.items()
     }
     state = checkpoint.family.at_size(NetworkState(checkpoint.config, weights), imgsz)
     checkpoint = replace(checkpoint, config=state.config, weights=state.weights, imgsz=imgsz)
-    graph = trace(checkpoint)
-    _verify(checkpoint, graph)
+    graph = trace(checkpoint, outputs)
+    _verify(checkpoint, graph, outputs)
     return graph
 
 
-def trace(checkpoint: Checkpoint) -> bytes:
+def trace(checkpoint: Checkpoint, outputs: str) -> bytes:
     example = torch.zeros(2, checkpoint.imgsz, checkpoint.imgsz, 3, dtype=torch.uint8)
     with _quiet_exporter():
         program = torch.onnx.export(
-            checkpoint.network(),
+            ClassMap(checkpoint.network()).eval() if outputs == "map" else checkpoint.network(),
             (example,),
             input_names=[INPUT],
-            output_names=OUTPUTS,
+            output_names=OUTPUTS[outputs],
             dynamic_shapes=({0: "batch"},),
             opset_version=_OPSET,
             dynamo=True,
@@ -104,14 +124,24 @@ def _quiet_exporter() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def _verify(checkpoint: Checkpoint, graph: bytes) -> None:
+def _verify(checkpoint: Checkpoint, graph: bytes, outputs: str) -> None:
     """Compare with torch on a photo, at a batch size other than the traced one."""
-    side = checkpoint.imgsz
+    side, cpu = checkpoint.imgsz, torch.device("cpu")
     photo = read_image(ASSETS / "coffee.png").resize((side, side), Image.Resampling.BILINEAR)
     windows = [Window(photo, 0, 0, side)]
-    (exported,) = OnnxRuntime(graph)(windows, None)
-    (expected,) = TorchRuntime(checkpoint.network(), torch.device("cpu"), torch.float32)(windows, None)
-    class_gap = float(abs(exported.probs - expected.probs).max())
-    mask_gap = float((exported.masks.sigmoid() - expected.masks.sigmoid()).abs().max())
-    if (gap := max(class_gap, mask_gap)) > _TOLERANCE:
-        raise ExportError(f"The exported graph's probabilities differ from torch's by {gap:.2g}; nothing was written.")
+    exported = OnnxRuntime(graph, len(checkpoint.labels), cpu)
+    if outputs == "map":
+        expected = ClassMap(checkpoint.network())(stack_windows(windows)[..., :3])
+        gap = float((exported.outputs(windows)[0] != expected.numpy()).mean())
+    else:
+        gap = _gap(exported(windows, None)[0], TorchRuntime(checkpoint.network(), cpu, torch.float32)(windows, None)[0])
+    if gap > _TOLERANCE:
+        raise ExportError(f"The exported graph's answers differ from torch's by {gap:.2g}; nothing was written.")
+
+
+def _gap(one: Queries, other: Queries) -> float:
+    """In probability. The queries may be in another order, as where a network ranks its patches."""
+    rows, other_rows = (
+        torch.cat([torch.from_numpy(queries.probs), queries.masks.sigmoid().flatten(1)], 1) for queries in (one, other)
+    )
+    return float(torch.cdist(rows, other_rows, p=math.inf).amin(1).max())

@@ -49,13 +49,20 @@ class Labels:
         listed = classes if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes]
         return tuple(sorted({index for typed in listed for index in self._indices_of(typed, argument)}))
 
+    def called(self, typed: str) -> list[int]:
+        """The classes of that name; else those that the overlay calls so, as it does `sky-other-merged` `sky`."""
+        wanted = folded(typed)
+        named = [index for index, name in enumerate(self.names) if folded(name) == wanted]
+        return named or [index for index, name in enumerate(self.names) if folded(plain_name(name)) == wanted]
+
     def _indices_of(self, typed: Any, argument: str) -> list[int]:
         if isinstance(typed, str):
-            wanted = folded(typed)
-            if named := [index for index, name in enumerate(self.names) if folded(name) == wanted]:
+            if named := self.called(typed):
                 return named
             if not typed.strip().isdecimal():
-                raise UsageError(f"{argument}: there is no class {typed!r}.{suggestion(typed, self.names)}")
+                raise UsageError(
+                    f"{argument}: there is no class {typed!r}.{suggestion(typed, map(plain_name, self.names))}"
+                )
             typed = int(typed)
         if isinstance(typed, bool) or not hasattr(typed, "__index__") or not 0 <= typed < len(self):
             raise UsageError(f"{argument}: {typed!r} is not a class name or an index from 0 to {len(self) - 1}.")
@@ -69,6 +76,11 @@ def ignore_index_for(class_count: int) -> int:
 def folded(name: str) -> str:
     """A name without the case, spacing, hyphens, underscores and Unicode forms that vary between tools."""
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold() or name
+
+
+def plain_name(name: str) -> str:
+    """On one line, and without COCO's suffixes."""
+    return re.sub(r"(?<=.)(-other|-merged|-stuff)+$", "", " ".join(name.split()))
 
 
 def same_classes(names: Sequence[str], others: Sequence[str]) -> bool:

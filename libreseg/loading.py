@@ -7,6 +7,7 @@ import torch
 from libreseg.errors import ModelError, UsageError
 from libreseg.hub.checkpoint import Checkpoint
 from libreseg.inference.framing import Framing
+from libreseg.inference.mirroring import MirroringRuntime
 from libreseg.inference.options import Options, check_imgsz
 from libreseg.inference.pipeline import Pipeline
 from libreseg.runtimes import choose_device, choose_precision, make_runtime
@@ -19,7 +20,7 @@ def open_runtime(checkpoint: Checkpoint, device: torch.device, precision: str, c
     if not checkpoint.graph:
         return make_runtime(checkpoint.network(), device, precision, compile)
     try:
-        return OnnxRuntime(checkpoint.graph)
+        return OnnxRuntime(checkpoint.graph, len(checkpoint.labels), device)
     except Exception as error:
         if not type(error).__module__.startswith("onnxruntime"):  # whose errors share no base class
             raise
@@ -30,6 +31,10 @@ def make_pipeline(checkpoint: Checkpoint, runtime: Runtime, options: Options, ta
     task = task or TASKS[checkpoint.task]
     if options.conf is None:
         options = replace(options, conf=task.default_conf)
+    if checkpoint.graph_ends_in_map and (options.conf or options.confidence):
+        raise UsageError("This file ends in a class map, so it has no confidence. Export it with outputs='queries'.")
+    if options.augment:
+        runtime = MirroringRuntime(runtime, task.finds_objects)
     decoder = task.make_decoder(checkpoint.labels, options)
     framing = Framing(
         settle_imgsz(checkpoint, options.imgsz), checkpoint.fit or task.fit, checkpoint.view, options.tile

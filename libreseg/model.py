@@ -1,18 +1,18 @@
 """The model that users hold. Each method checks its arguments and hands over to the package for its subject."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from libreseg.errors import ModelError, UnsupportedError, UsageError
 from libreseg.export import export_to_path, export_to_run
 from libreseg.files import PathLike
 from libreseg.hub.checkpoint import Checkpoint
-from libreseg.hub.reading import is_our_file, read_checkpoint
+from libreseg.hub.reading import is_export, is_our_file, read_checkpoint
 from libreseg.hub.resolve import resolve
+from libreseg.hub.upload import push
 from libreseg.inference.options import Options
 from libreseg.inference.segmenter import RemoteSegmenter, Segmenter
 from libreseg.labels import Classes, Names
@@ -22,7 +22,8 @@ from libreseg.progress import note
 from libreseg.runs.location import RunLocation
 from libreseg.runs.run import write_named_file
 from libreseg.runtimes import Device, choose_device, choose_precision
-from libreseg.tasks import TASKS, names_of_tasks, task_in_name, with_task_suffix
+from libreseg.runtimes.onnx import choose_onnx_device
+from libreseg.tasks import TASKS, Task, task_in_name, with_task_suffix
 from libreseg.training.folder import is_run_weights
 from libreseg.training.initial import InitialModel
 from libreseg.training.settings import overrides_among
@@ -46,7 +47,7 @@ class LibreYOLO(Predictor):
         """
         Args:
             model: A local file or folder; else a catalogue name; else a Hub id, `owner/repo[@revision]`.
-            task: Needed only when neither the name nor the file says. "semantic" on a panoptic model gives class maps.
+            task: Needed only when neither the name nor the file says. A panoptic model also runs as the other two.
             device: "auto" (CUDA, then MPS, then the CPU), "cpu", "mps", "cuda", "cuda:1" or a GPU's number.
             precision: "auto" (fp16 on CUDA, bf16 on CPUs that have it, else fp32), "fp32", "bf16" or "fp16".
             names: Class names, as a list or by index, in place of the file's.
@@ -54,16 +55,15 @@ class LibreYOLO(Predictor):
             compile: For EoMT on CUDA: apply torch.compile to each batch size that recurs.
         """
         self.name = str(model)
-        self.device: torch.device = choose_device(device)
-        self.precision = choose_precision(precision, self.device)
+        if isinstance(model, str | os.PathLike) and is_export(Path(model).expanduser()):
+            if compile or precision not in ("auto", "fp32"):
+                raise UsageError(f"{model} is an ONNX file, which runs in fp32. Leave out precision and compile.")
+            self.device, self.precision = choose_onnx_device(device), "fp32"
+        else:
+            self.device = choose_device(device)
+            self.precision = choose_precision(precision, self.device)
         self._asked_device, self._asked_precision, self._compile = device, precision, compile
         checkpoint, self.card = resolve(model, task, names, things)
-        if checkpoint.graph:
-            if compile or precision not in ("auto", "fp32") or (device != "auto" and self.device.type != "cpu"):
-                raise UsageError(
-                    f"{model} is an ONNX file, which runs on the CPU in fp32. Leave out device, precision and compile."
-                )
-            self.device, self.precision = torch.device("cpu"), "fp32"
         self._hold(checkpoint)
         if self.card and self.card.note:
             note(self.card.note)
@@ -96,14 +96,14 @@ class LibreYOLO(Predictor):
         exist_ok: bool = False,
         verbose: bool = True,
     ) -> dict[str, Any]:
-        """Train a semantic model, which then holds its best weights. None is the default for the model and data.
+        """Train a semantic or instance model, which then holds its best weights. None leaves a value to the model.
 
         Args:
             data: The dataset's folder or YAML file, or "shapes". A resumed run remembers its own.
             epochs: Passes over the data: 30, unless `time` is given.
             time: A budget in hours, validation included.
             batch: Crops in a step, per process.
-            imgsz: The short side that images are fitted to, in training and afterwards. By default, it is measured.
+            imgsz: The side that images are fitted to, in training and afterwards. By default, it is measured.
             lr0: The peak learning rate of the new layers.
             seed: With `epochs`, a CPU run repeats exactly.
             patience: Stop after this many validations with no better score; 0 never does.
@@ -122,7 +122,12 @@ class LibreYOLO(Predictor):
         Returns:
             The best validation's scores, with `best_checkpoint`, `last_checkpoint` and `save_dir`.
         """
-        self._require_support("train", "trains")
+        if not self._task.trains:
+            raise UnsupportedError(
+                f"A {self.task} model cannot train; it can predict, val, save and export(outputs='queries'). To train "
+                f"its weights, open it with {_task_choices(lambda task: task.trains)}."
+            )
+        self._require_weights("train")
         overrides = overrides_among(locals(), self._checkpoint.family.patch_size)
         known_as = self.card.name if self.card else self.name
         initial = InitialModel(known_as, self._checkpoint, self.card, self.device, self.precision)
@@ -132,15 +137,32 @@ class LibreYOLO(Predictor):
         self._hold(read_checkpoint(Path(self.name)))
         return outcome
 
-    def export(self, format: str = "onnx", *, imgsz: int | None = None, path: PathLike | None = None) -> Path:
-        """Write a semantic model as one ONNX file in fp32, and return its path.
+    def export(
+        self,
+        format: str = "onnx",
+        *,
+        outputs: str | None = None,
+        imgsz: int | None = None,
+        path: PathLike | None = None,
+    ) -> Path:
+        """Write the model as one ONNX file in fp32, and return its path.
 
         Args:
             format: "onnx".
+            outputs: What the graph ends in: "queries", or for a semantic model "map". A panoptic model must be told.
             imgsz: The graph's input side. By default, the model's.
             path: The file. By default, one in a new folder under `runs/`.
         """
-        self._require_support("export", "exports")
+        if outputs is None and not self._task.exports_by_default:
+            raise UnsupportedError(
+                f"A {self.task} graph ends in queries, which a program must decode. Pass outputs='queries' for that; "
+                f"libreseg opens the file. Or open it with {_task_choices(lambda task: task.exports_by_default)}."
+            )
+        outputs = outputs or self._task.export_outputs[0]
+        if outputs not in self._task.export_outputs:
+            choices = " or ".join(map(repr, self._task.export_outputs))
+            raise UsageError(f"outputs={outputs!r}: for the {self.task} task, pass {choices}.")
+        self._require_weights("export")
         self._require_trained()
         if str(format).lower() != "onnx":
             raise UsageError(f"format={format!r}: only 'onnx' is supported.")
@@ -149,11 +171,11 @@ class LibreYOLO(Predictor):
         side = settle_imgsz(self._checkpoint, imgsz)
         if not path:
             stem = with_task_suffix(Path(self.name).stem or "model", self._task)
-            return export_to_run(self._checkpoint, side, f"{stem}.onnx")
+            return export_to_run(self._checkpoint, side, f"{stem}.onnx", outputs)
         target = self._target(path)
         if target.suffix.lower() in (".pt", ".bin", ".safetensors"):
             raise UsageError(f"path={str(target)!r} is a checkpoint's name. End it in .onnx.")
-        return export_to_path(self._checkpoint, side, target)
+        return export_to_path(self._checkpoint, side, target, outputs)
 
     def save(self, path: PathLike) -> Path:
         """Write one self-describing safetensors file, and return its path.
@@ -166,6 +188,17 @@ class LibreYOLO(Predictor):
         target = self._target(path)
         write_named_file(target, self._checkpoint.encode(), self._may_save_over)
         return target
+
+    def push_to_hub(self, repo_id: str, *, private: bool = True) -> str:
+        """Upload the model and a card of its classes and scores, and return the repo's address.
+
+        Args:
+            repo_id: `owner/name` on the Hugging Face Hub, which `LibreYOLO` then opens. It is made if need be.
+            private: Only False uploads to a public repo.
+        """
+        self._require_weights("upload")
+        self._require_trained()
+        return push(self._checkpoint, self.card, repo_id, private)
 
     def __repr__(self) -> str:
         return (
@@ -205,21 +238,18 @@ class LibreYOLO(Predictor):
         is_own_file = path.absolute() == Path(self.name).expanduser().absolute()
         return not is_run_weights(path) and (is_own_file or is_our_file(path, "safetensors"))
 
-    def _require_support(self, action: str, ability: str) -> None:
-        if not getattr(self._task, ability):
-            able = names_of_tasks(lambda task: getattr(task, ability))
-            raise UnsupportedError(
-                f"A {self.task} model cannot {action}; it can predict, val and save. To {action} its class map, open "
-                f"it with task='{able}', or use a -{able} model."
-            )
-        self._require_weights(action)
-
     def _require_weights(self, action: str) -> None:
         if self._checkpoint.graph:
             raise UnsupportedError(f"Cannot {action} an ONNX file. Open the checkpoint that it was exported from.")
 
     def _require_trained(self) -> None:
+        if own_task := self._checkpoint.trained_for:
+            raise ModelError(f"{self.name} has a {own_task} head. Train it first, or leave out task={self.task!r}.")
         if not self._checkpoint.is_trained:
             raise ModelError(
                 f"{self.name} has no trained head. Train it first: libreseg train model={self.name} data=..."
             )
+
+
+def _task_choices(qualifies: Callable[[Task], bool]) -> str:
+    return " or ".join(f"task={task.name!r}" for task in TASKS.values() if qualifies(task))

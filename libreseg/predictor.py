@@ -1,7 +1,7 @@
 """predict and val, for any model that can give a Segmenter."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import astuple, replace
 from typing import Any, Literal, TypedDict, Unpack, overload
@@ -26,6 +26,13 @@ from libreseg.tasks import Task, names_of_tasks
 
 Collection = list[Any] | tuple[Any, ...] | Iterator[Any]
 
+_TASK_OPTIONS: dict[str, Callable[[Task], bool]] = {
+    "confidence": lambda task: task.has_confidence,
+    "tile": lambda task: task.tiles,
+    "max_det": lambda task: task.has_max_det,
+}
+"""The options that only some tasks take."""
+
 
 class PredictArguments(TypedDict, total=False):
     """`predict`'s keywords, for its overloads."""
@@ -34,8 +41,10 @@ class PredictArguments(TypedDict, total=False):
     classes: Classes | None
     imgsz: int | None
     batch: int | None
+    max_det: int | None
     confidence: bool
     tile: bool | None
+    augment: bool
     bands: Sequence[int] | None
     vid_stride: int
     color_format: str
@@ -71,7 +80,7 @@ class Predictor(ABC):
 
     @property
     def task(self) -> str:
-        """Such as "panoptic" or "semantic"."""
+        """Such as "panoptic", "semantic" or "instance"."""
         return self._task.name
 
     @property
@@ -105,8 +114,10 @@ class Predictor(ABC):
         classes: Classes | None = None,
         imgsz: int | None = None,
         batch: int | None = None,
+        max_det: int | None = None,
         confidence: bool = False,
         tile: bool | None = None,
+        augment: bool = False,
         bands: Sequence[int] | None = None,
         stream: bool = False,
         vid_stride: int = 1,
@@ -127,21 +138,23 @@ class Predictor(ABC):
         Args:
             source: A file, folder, glob, text file of paths, URL, stream or camera's number; a PIL image, bytes, or an
                 array or tensor with 1, 3 or 4 channels first or last; or a list or iterator of these.
-            conf: From 0 to 1. Panoptic: the class probability that a segment must pass, by default 0.8. Semantic:
-                pixels of lower confidence become the ignore index.
+            conf: From 0 to 1. Panoptic: the class probability that a segment must pass, by default 0.8. Instance:
+                the score that it must pass, by default 0.25. Semantic: less sure pixels become the ignore index.
             classes: Indices or names to keep. The rest becomes void.
             imgsz: The network's input side, a multiple of 16. By default, the model's.
             batch: The most network inputs in a pass. By default, what fits a GPU's free memory, up to 32; else 1.
+            max_det: Instance: the most objects in an image. By default, 100 in each of its windows.
             confidence: Semantic: also return each pixel's confidence, float32 (H, W).
-            tile: Semantic: True cuts an image into windows at the scale that the model learnt, or else at its own.
-                False fits it whole. By default, a model that was trained here decides for each image.
+            tile: Semantic and instance: True cuts an image into windows at the scale that the model learnt, or else at
+                its own. False fits it whole. By default, a model that was trained here decides for each image.
+            augment: Average with the answer for the mirrored image, in twice the time.
             bands: The indices, from 0, of red, green and blue among an image's bands. By default, the model's.
             stream: Give a generator, which reads only a little ahead.
             vid_stride: Take every nth frame of a video or an iterator.
             color_format: "bgr" or "rgb": the channel order of NumPy arrays. PIL images and tensors are RGB.
             save: Write each overlay, or a video of them.
             save_masks: Write each class map as a PNG.
-            save_json: Panoptic: write COCO panoptic PNGs and their JSON.
+            save_json: Write COCO panoptic PNGs and their JSON, or for instances a COCO results file.
             project: The folder of all runs.
             name: This run's folder in `project`. A number is added if it exists.
             exist_ok: Add to that folder even if it exists.
@@ -150,7 +163,8 @@ class Predictor(ABC):
             on_error: Gets the DataError of each unreadable image, which is then left out.
             verbose: Show progress and notes on stderr.
         """
-        options = self._options(imgsz, batch, conf, tile, classes, confidence)
+        indices = None if classes is None or not self._labels else self._labels.indices(classes, "classes")
+        options = self._checked(Options(imgsz, batch, conf, indices, confidence, tile, max_det, augment))
         segmenter = self._segmenter(options)
         wanted = self._wanted_writers(save=save, save_masks=save_masks, save_json=save_json)
         if resume and not wanted:
@@ -191,7 +205,9 @@ class Predictor(ABC):
         conf: float | None = None,
         imgsz: int | None = None,
         batch: int | None = None,
+        max_det: int | None = None,
         tile: bool | None = None,
+        augment: bool = False,
         save_json: bool = False,
         plots: bool = False,
         project: PathLike = "runs",
@@ -204,12 +220,14 @@ class Predictor(ABC):
 
         Args:
             data: The dataset's folder or YAML file, or "shapes".
-            split: "train", "val", "test", or for semantic labels "all".
-            conf: As in `predict`.
+            split: "train", "val", "test", or except for panoptic labels, "all".
+            conf: As in `predict`, but for instances 0 by default.
             imgsz: As in `predict`.
             batch: As in `predict`.
+            max_det: As in `predict`.
             tile: As in `predict`.
-            save_json: Panoptic: write the predictions as COCO panoptic files, with the dataset's own ids.
+            augment: As in `predict`.
+            save_json: Write the predictions as COCO panoptic files or a COCO results file, with the dataset's own ids.
             plots: Draw the scores by class, and the worst images beside their truth.
             project: The folder of all runs.
             name: This run's folder in `project`. A number is added if it exists.
@@ -218,9 +236,10 @@ class Predictor(ABC):
             verbose: Show progress and notes on stderr.
 
         Returns:
-            The task's `metrics/...` as fractions, `fitness` (PQ or mIoU), `speed/..._ms` and `per_class`.
+            The task's `metrics/...` as fractions, `fitness` (PQ, mIoU or mask AP), `speed/..._ms` and `per_class`.
         """
-        options = self._options(imgsz, batch, conf, tile)
+        conf = self._task.val_conf if conf is None else conf
+        options = self._checked(Options(imgsz, batch, conf, tile=tile, max_det=max_det, augment=augment))
         segmenter = self._segmenter(options)
         self._wanted_writers(save_json=save_json)
         cluster = Cluster(ray, self._remote_segmenter(options)) if ray else None
@@ -242,22 +261,11 @@ class Predictor(ABC):
                 note(f"Saved to {outputs.run.folder}", verbose)
         return metrics_of(total)
 
-    def _options(
-        self,
-        imgsz: int | None,
-        batch: int | None,
-        conf: float | None,
-        tile: bool | None,
-        classes: Classes | None = None,
-        confidence: bool = False,
-    ) -> Options:
-        if confidence and not self._task.has_confidence:
-            able = names_of_tasks(lambda task: task.has_confidence)
-            raise UsageError(f"confidence=True is for {able} models; {self.task} segments carry a score each.")
-        if tile and not self._task.tiles:
-            raise UsageError(f"tile=True is for {names_of_tasks(lambda task: task.tiles)} models.")
-        indices = None if classes is None or not self._labels else self._labels.indices(classes, "classes")
-        return Options(imgsz, batch, conf, indices, confidence, None if tile is None else bool(tile))
+    def _checked(self, options: Options) -> Options:
+        for argument, takes_it in _TASK_OPTIONS.items():
+            if getattr(options, argument) and not takes_it(self._task):
+                raise UsageError(f"{argument}= is for {names_of_tasks(takes_it)} models. Leave it out.")
+        return replace(options, tile=None if options.tile is None else bool(options.tile))
 
     def _rule_with(self, bands: Sequence[int] | None) -> PixelRule:
         try:

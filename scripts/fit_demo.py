@@ -18,7 +18,7 @@ from tqdm import trange
 from libreseg.data import shapes
 from libreseg.families.eomt import EOMT
 from libreseg.families.eomt.network import PATCH, Eomt, EomtConfig
-from libreseg.families.losses import LossWeights, set_loss, soft_targets
+from libreseg.families.losses import LossWeights, ObjectTargets, set_loss, soft_targets
 from libreseg.hub.checkpoint import Checkpoint
 from libreseg.training.schedule import rate_share
 
@@ -61,7 +61,7 @@ def main() -> None:
         chosen = torch.randint(len(pixels), (64,), device=device)
         images, segments = (part[chosen].flip(2) if step % 2 else part[chosen] for part in (pixels, ids))
         truth = soft_targets(segments, MOST_SEGMENTS, network.stride)
-        loss = set_loss(*network(images), truth, classes[chosen], weights)
+        loss = set_loss(*network(images), ObjectTargets(truth, classes[chosen], truth.sum(1, keepdim=True)), weights)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimizer.param_groups[0]["lr"] = 2e-3 * rate_share(step / arguments.steps)

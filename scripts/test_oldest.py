@@ -13,12 +13,14 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+FREE = ("dev", "sensenova")
+"""The extras that are left out: tools, and a package that is held to one release anyway."""
 
 
 def oldest_requirements() -> list[str]:
-    """Every `name>=version` that users install, as `name==version`. The tools of the `dev` extra stay free."""
+    """Every `name>=version` that users install, as `name==version`."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    extras = [line for name, lines in project["optional-dependencies"].items() if name != "dev" for line in lines]
+    extras = [line for name, lines in project["optional-dependencies"].items() if name not in FREE for line in lines]
     requirements = project["dependencies"] + extras
     if unbounded := [line for line in requirements if ">=" not in line]:
         sys.exit(f"These have no minimum version: {', '.join(unbounded)}")

@@ -41,6 +41,11 @@ def demo_semantic():
 
 
 @pytest.fixture(scope="session")
+def demo_instance():
+    return LibreYOLO("demo-panoptic", "instance", "cpu", "fp32")
+
+
+@pytest.fixture(scope="session")
 def trained_run(tmp_path_factory):
     """The outcome of a short U-Net run on `shapes`. Copy its folder before changing anything."""
     model = LibreYOLO("LibreUNetn-semantic", device="cpu", precision="fp32")

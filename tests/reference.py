@@ -72,3 +72,17 @@ def transformers_windows(network, image, side, fit):
         output = network(pixel_values=pixels.narrow(1 if rows > columns else 2, start, side)[None].to(network.device))
         windows.append((output.class_queries_logits[0].softmax(-1).cpu(), output.masks_queries_logits[0].cpu()))
     return windows
+
+
+def instances(probs, masks, shape, side, things):
+    """Each one's class, score and mask, from the likeliest, with no threshold."""
+    rows, columns = fitted(shape, side, "pad")
+    logits = bilinear(bilinear(masks, (side, side))[:, :rows, :columns], shape)
+    likeliest = probs[:, things].flatten().topk(min(100, len(probs) * len(things)))
+    found = []
+    for prob, pair in zip(*likeliest, strict=True):
+        query, column = divmod(int(pair), len(things))
+        mask = logits[query] > 0
+        if mask.any():
+            found.append((things[column], float(prob * logits[query].sigmoid()[mask].mean()), mask))
+    return sorted(found, key=lambda instance: -instance[1])

@@ -87,10 +87,11 @@ def python(code, *arguments, env=None, check=True):
     return done
 
 
-def seeded_transformers(width=64, depth=2, blocks=1, queries=6, classes=4, side=64, names=None):
+def seeded_transformers(width=64, depth=2, blocks=1, queries=6, classes=4, side=64, names=None, dinov3=False, **more):
     """transformers' EoMT with every weight random, so that none can be mixed up unnoticed."""
     transformers = pytest.importorskip("transformers")
-    config = transformers.EomtConfig(
+    kind = "EomtDinov3" if dinov3 else "Eomt"
+    config = getattr(transformers, f"{kind}Config")(
         hidden_size=width,
         num_hidden_layers=depth,
         num_attention_heads=width // 64,
@@ -98,9 +99,10 @@ def seeded_transformers(width=64, depth=2, blocks=1, queries=6, classes=4, side=
         num_queries=queries,
         image_size=side,
         id2label=dict(enumerate(names or [f"LABEL_{index}" for index in range(classes)])),
+        **({"intermediate_size": 4 * width} if dinov3 else {}) | more,
     )
     torch.manual_seed(width + depth)
-    network = transformers.EomtForUniversalSegmentation(config).eval().requires_grad_(False)
+    network = getattr(transformers, f"{kind}ForUniversalSegmentation")(config).eval().requires_grad_(False)
     for name, parameter in network.named_parameters():
         parameter.normal_(std=parameter[0].numel() ** -0.5 if parameter.ndim > 1 else 0.3)
         parameter += "norm" in name and name.endswith("weight")
@@ -123,7 +125,7 @@ def serving(answer):
             if self.command != "HEAD":
                 self.wfile.write(body)
 
-        do_HEAD = do_POST = do_GET
+        do_HEAD = do_POST = do_PUT = do_GET
 
         def log_message(self, *_):
             pass
@@ -153,3 +155,22 @@ def edited_json(path):
     content = json.loads(path.read_text())
     yield content
     path.write_text(json.dumps(content))
+
+
+def mosaic(seeds, columns, size=(128, 96)):
+    """Scenes side by side."""
+    whole = Image.new("RGB", (columns * size[0], len(seeds) // columns * size[1]))
+    for position, seed in enumerate(seeds):
+        whole.paste(scene(seed, size), (position % columns * size[0], position // columns * size[1]))
+    return whole
+
+
+def iou(one, other):
+    one, other = np.asarray(one, bool), np.asarray(other, bool)
+    return (one & other).sum() / max(1, (one | other).sum())
+
+
+def blobs(seed, hw=(60, 80), level=0.5):
+    """A mask with several parts and holes."""
+    coarse = np.random.default_rng(seed).random((hw[0] // 8, hw[1] // 8), np.float32)
+    return np.asarray(Image.fromarray(coarse).resize(hw[::-1], Image.Resampling.BICUBIC)) > level

@@ -2,11 +2,16 @@
 
 import os
 
+import numpy as np
 import pytest
+import torch
+from PIL import Image
 
 from libreseg import SAMPLE_IMAGE, LibreYOLO, ModelError
 
 pytestmark = pytest.mark.network
+
+TWO_CATS = "http://images.cocodataset.org/val2017/000000039769.jpg"
 
 
 def published(name):
@@ -25,10 +30,25 @@ def test_small_on_the_sample_image():
 
 
 def test_large_on_two_cats():
-    result = published("LibreEoMTl-panoptic")("http://images.cocodataset.org/val2017/000000039769.jpg")
+    result = published("LibreEoMTl-panoptic")(TWO_CATS)
     names, scores = zip(*sorted((row["name"], row["score"]) for row in result.summary()), strict=True)
     assert names == ("cat", "cat", "couch", "remote", "remote")
     assert scores == pytest.approx((0.998688, 0.99935, 0.954325, 0.99711, 0.997285), abs=1e-3)
+
+
+def test_instances_on_two_cats():
+    result = published("LibreEoMTl-instance")(TWO_CATS, conf=0.8)
+    names, scores = zip(*sorted((row["name"], row["score"]) for row in result.summary()), strict=True)
+    assert names == ("cat", "cat", "couch", "couch", "remote", "remote")
+    assert scores == pytest.approx((0.972689, 0.976252, 0.821225, 0.871247, 0.972960, 0.981109), abs=1e-3)
+
+
+def test_dinov3_on_two_cats():
+    model = published("LibreEoMT3l-panoptic")
+    window = Image.new("RGB", (640, 640))
+    window.paste(model(TWO_CATS).image)  # which is 640 x 480
+    class_logits, _ = model._checkpoint.network()(torch.from_numpy(np.array(window))[None])
+    assert class_logits[0, 0, :3].tolist() == pytest.approx([-0.3180, -5.6188, -0.7154], abs=1e-3)
 
 
 @pytest.mark.skipif("LIBRESEG_COCO" not in os.environ, reason="set LIBRESEG_COCO to a dataset YAML of COCO val2017")

@@ -14,7 +14,7 @@ from support import ROOT, files_in, python, scene
 from toy_task import FOREGROUND, ForegroundMap
 
 import libreseg
-from libreseg import LibreYOLO, Result, format_metrics, metrics
+from libreseg import LibreVLM, LibreYOLO, Result, format_metrics, metrics
 from libreseg.data import shapes
 from libreseg.inference.segmenter import Prediction
 from libreseg.predictor import PredictArguments, Predictor
@@ -25,7 +25,7 @@ LAYERS = """
 errors arrays parallel progress files labels
 formats drawing results sources metrics data
 families runtimes inference runs tasks hub loading
-evaluation prediction cluster export training predictor model
+evaluation prediction cluster export training predictor model vlm
 """.split()  # noqa: SIM905
 """Each imports only from those before it."""
 
@@ -109,12 +109,14 @@ def test_only_their_own_packages_name_a_task_or_a_family():
     for name, others in imports().items():
         if not name.startswith(("tasks", "families")):
             assert not [
-                other for other in others if re.match(r"tasks\.(panoptic|semantic)|families\.(eomt|unet)", other)
+                other
+                for other in others
+                if re.match(r"tasks\.(panoptic|semantic|instance)|families\.(eomt|unet)", other)
             ]
     for name, tree in modules().items():
         texts = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}
         if not name.startswith(("tasks", "families", "data.shapes")):
-            assert not texts & {*TASKS, "eomt", "unet"}, name
+            assert not texts & {*TASKS, "eomt", "unet"} - {"instance"}, name  # which is also a segment's key
 
 
 def test_importing_needs_no_torch():
@@ -122,7 +124,15 @@ def test_importing_needs_no_torch():
 
 
 def public_functions():
-    classes = [LibreYOLO, Predictor, Result, metrics.PanopticQuality, metrics.ConfusionMatrix]
+    classes = [
+        LibreYOLO,
+        LibreVLM,
+        Predictor,
+        Result,
+        metrics.AveragePrecision,
+        metrics.PanopticQuality,
+        metrics.ConfusionMatrix,
+    ]
     for owner in classes:
         yield from (value for name, value in vars(owner).items() if inspect.isfunction(value) and name[0] != "_")
     yield from (owner.__init__ for owner in classes if owner not in (Predictor, Result))

@@ -9,21 +9,18 @@ import torch.nn.functional as F
 from libreseg.arrays import as_numpy
 from libreseg.data import SemanticDataset
 from libreseg.drawing.overlay import Region
-from libreseg.results.maps import Map, SemanticMask
+from libreseg.results.maps import DenseMap, SemanticMask
 from libreseg.tasks.base import Report, Task
 from libreseg.tasks.evaluator import Evaluator
 
 FIRST_THING = 2
 
 
-class ForegroundMap(Map):
+class ForegroundMap(DenseMap):
     summary_key = "foreground"
 
     def regions(self):
         return [Region(1, FIRST_THING)]
-
-    def region_mask(self, id):
-        return self.data == id
 
     def summary(self):
         return [{"category_id": FIRST_THING, "area": int(self.data.sum())}]

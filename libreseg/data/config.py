@@ -32,7 +32,9 @@ _NOTHING = ("", "~", "null", "Null", "NULL", "None")
 class DatasetConfig:
     """Values are text as typed. Paths resolve against `path`, which resolves against the file, never the caller."""
 
-    def __init__(self, data: PathLike) -> None:
+    def __init__(self, data: PathLike, for_objects: bool = False) -> None:
+        self.for_objects = for_objects
+        """Whether labels that tell objects apart are wanted, where it has class masks too."""
         self.file = _locate(data)
         """The YAML; else the folder or the COCO JSON that stands for one."""
         self.is_discovered = self.file.is_dir() or self.file.suffix.lower() == ".json"

@@ -98,11 +98,15 @@ def _split_files(root: Path) -> Fields:
 
 
 def _labelled_folders(root: Path, images: list[Path]) -> Fields:
-    finder = LabelFinder(root)
+    finder, object_finder = LabelFinder(root), LabelFinder(root, for_objects=True)
     images_by_folder: dict[Path, list[Path]] = {}
     for image in images:
         images_by_folder.setdefault(image.parent, []).append(image)
-    pairings = {folder: pairing for folder, own in images_by_folder.items() if (pairing := finder.nearby(own))}
+    pairings = {
+        folder: pairing
+        for folder, own in images_by_folder.items()
+        if (pairing := finder.nearby(own) or object_finder.nearby(own))
+    }
     fields: Fields = {}
     owner_of_label: dict[Path, str] = {}
     for folder in [folder for folder in pairings if not _sounds_derived(folder, root)] or pairings:

@@ -1,6 +1,7 @@
 """The labelled images of a split, in any of the label formats."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -29,8 +30,8 @@ class Example(NamedTuple):
 class Examples:
     kind: Kind = "masks"
     items: list[Example] = field(default_factory=list)
-    listed_names: tuple[str, ...] = ()
-    """The classes, where the label file lists them."""
+    category_ids: dict[str, int] = field(default_factory=dict)
+    """By class name, where the label file lists its classes."""
     notes: list[str] = field(default_factory=list)
 
     def add(self, other: "Examples") -> None:
@@ -41,12 +42,24 @@ class Examples:
             )
         self.kind = other.kind if other.items else self.kind
         self.items += other.items
-        self.listed_names = tuple(dict.fromkeys(self.listed_names + other.listed_names))
+        self.category_ids |= other.category_ids
         self.notes += other.notes
 
 
 def holds_out_val(config: DatasetConfig) -> bool:
     return config.has_split("train") and not config.has_split("val")
+
+
+def labelled_splits(config: DatasetConfig) -> list[str]:
+    return ["train", "val", *config.splits()[1:]] if holds_out_val(config) else config.splits()
+
+
+def examples_of_all_splits(config: DatasetConfig, rule: PixelRule) -> Examples:
+    examples = Examples()
+    for split in config.splits():
+        with suppress(DataError):  # a split that is not at hand has no say
+            examples.add(stated_examples(config, split, rule))
+    return examples
 
 
 def find_examples(config: DatasetConfig, split: str, rule: PixelRule) -> Examples:
@@ -89,7 +102,8 @@ def _from_coco(config: DatasetConfig, split: str) -> Examples | None:
     """A YAML that names masks too, or has them in the usual place, gives its semantic labels by those."""
     places = config.places(split)
     has_masks = config.get("masks_dir") or stated_folder(config.root, places[0], places[0], "masks").is_dir()
-    if not config.has("annotations", split) or config.get("labels") or (has_masks and not config.is_discovered):
+    prefers_masks = has_masks and not config.is_discovered and not config.for_objects
+    if not config.has("annotations", split) or config.get("labels") or prefers_masks:
         return None
     path = config.locate("annotations", config.get("annotations", split))
     if is_panoptic_json(path):
@@ -100,12 +114,12 @@ def _from_coco(config: DatasetConfig, split: str) -> Examples | None:
     if is_shared or places[0].is_file():  # the split chooses among the file's images
         entries = [entry for entry in entries if index.named_like(entry.file_name)]
     return Examples(
-        "coco", [Example(index.find(entry.file_name, path), path, coco=entry) for entry in entries], file.names
+        "coco", [Example(index.find(entry.file_name, path), path, coco=entry) for entry in entries], file.category_ids
     )
 
 
 def _from_files(config: DatasetConfig, split: str) -> Examples:
-    finder = LabelFinder(config.root, config.get("mask_suffix"))
+    finder = LabelFinder(config.root, config.get("mask_suffix"), config.for_objects)
     images_by_folder: dict[Path, dict[Path, None]] = {}
     place_of: dict[Path, Path] = {}
     for place in config.places(split):
@@ -136,7 +150,9 @@ def _pair(config: DatasetConfig, split: str, place: Path, images: list[Path], fi
     masks_dir = config.get("masks_dir", split)
     folder = stated_folder(config.root, place, images[0].parent, str(labels or masks_dir or "masks"))
     pairing = finder.in_folder(images, folder, only=None if labels else "masks")
-    if masks_dir:
+    if config.for_objects and not labels and not masks_dir:
+        pairing = finder.nearby(images) or pairing
+    elif masks_dir:
         pairing = pairing or finder.in_folder(images, images[0].parent, only="masks")
     elif not labels:
         pairing = pairing or finder.nearby(images)

@@ -4,6 +4,7 @@ import re
 
 _LABEL_WORDS = re.compile(r"mask|label|annot|truth|seg|(?<![a-z])(gt|ann|lbl|manual|target)", re.IGNORECASE)
 _SECONDARY_WORDS = re.compile(r"viz|visual|overlay|preview|object|instance|colou?r", re.IGNORECASE)
+_OBJECT_WORDS = re.compile(r"object|instance", re.IGNORECASE)
 _SPLIT_WORDS = re.compile(r"(?<![a-z])(?:(train)(?:ing)?|(val)(?:id|idation)?|(test)(?:ing)?)(?![a-z])", re.IGNORECASE)
 _SPLIT_BEGINNINGS = re.compile(r"(?<![a-z])(train|val|test)", re.IGNORECASE)
 
@@ -15,6 +16,11 @@ def sounds_like_labels(name: str) -> bool:
 def sounds_secondary(name: str) -> bool:
     """As the pictures and instance masks that lie beside class masks do."""
     return _SECONDARY_WORDS.search(name) is not None
+
+
+def sounds_like_objects(name: str) -> bool:
+    """As masks with a value for each object do."""
+    return _OBJECT_WORDS.search(name) is not None
 
 
 def split_named_in(path: str) -> str | None:

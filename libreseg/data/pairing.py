@@ -6,10 +6,11 @@ from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from libreseg.data.names import may_share_a_split, sounds_like_labels, sounds_secondary
+from libreseg.data.names import may_share_a_split, sounds_like_labels, sounds_like_objects, sounds_secondary
 from libreseg.data.stems import pair_by_stem, shared_start
 from libreseg.errors import DataError, preview
 from libreseg.formats.masks import MASK_SUFFIXES
+from libreseg.formats.yolo import is_yolo_text
 
 Kind = Literal["masks", "yolo", "labelme", "coco"]
 
@@ -26,8 +27,9 @@ class Pairing(NamedTuple):
 class LabelFinder:
     """Serves one search, and lists each folder only once."""
 
-    def __init__(self, root: Path, mask_suffix: str | None = None) -> None:
-        self._root, self._mask_suffix = root, mask_suffix
+    def __init__(self, root: Path, mask_suffix: str | None = None, for_objects: bool = False) -> None:
+        """`for_objects` prefers the labels that tell objects apart, where there are class masks too."""
+        self._root, self._mask_suffix, self._for_objects = root, mask_suffix, for_objects
         self._entries = cache(_entries)
 
     def in_folder(self, images: Sequence[Path], folder: Path, only: Kind | None = None) -> Pairing | None:
@@ -52,7 +54,7 @@ class LabelFinder:
         for candidates in self._parallel_folders(folder):
             found = {name: pairing for name, path in candidates.items() if (pairing := self.in_folder(images, path))}
             if found:
-                return _only(found, folder)
+                return _only(_of_objects(found) if self._for_objects else found, folder)
         return self.in_folder(images, folder)
 
     def without_masks(self, images: list[Path], pairing: Pairing) -> list[Path]:
@@ -81,7 +83,10 @@ class LabelFinder:
         yield {child.name: child for child in self._label_folders_in(folder)}
 
     def _label_folders_in(self, folder: Path) -> list[Path]:
-        return [path for path in self._entries(folder) if sounds_like_labels(path.name) and path.is_dir()]
+        return [path for path in self._entries(folder) if self._sounds_wanted(path.name) and path.is_dir()]
+
+    def _sounds_wanted(self, name: str) -> bool:
+        return sounds_like_labels(name) or (self._for_objects and sounds_like_objects(name))
 
     def _masks_among_images(self, files: list[Path]) -> list[Path]:
         """Those with a label's word in their name that not all the files have."""
@@ -112,10 +117,28 @@ def stated_folder(root: Path, place: Path, image_folder: Path, typed: str) -> Pa
     return Path(os.path.normpath(folder))
 
 
+def _of_objects(found: dict[str, Pairing]) -> dict[str, Pairing]:
+    return {
+        name: pairing
+        for name, pairing in _readable(found).items()
+        if pairing.kind != "masks" or sounds_like_objects(name)
+    } or found
+
+
+def _readable(found: dict[str, Pairing]) -> dict[str, Pairing]:
+    """Without folders of text that is not YOLO's, such as Pascal's descriptions, unless there is nothing else."""
+    return {
+        name: pairing
+        for name, pairing in found.items()
+        if pairing.kind != "yolo" or is_yolo_text(next(iter(pairing.label_of.values())))
+    } or found
+
+
 def _only(found: dict[str, Pairing], image_folder: Path) -> Pairing:
     for name in _USUAL_FOLDERS:
         if name in found:
             return found[name]
+    found = _readable(found)
     primary = [name for name in found if not sounds_secondary(name)] or list(found)
     if len(primary) > 1:
         raise DataError(

@@ -31,7 +31,7 @@ class LabelReader(ABC):
     """Whether class 0 is only what nobody drew on."""
 
     def __init__(self, config: DatasetConfig, examples: Examples, all_examples: AllExamples) -> None:
-        self._missing_is_background = config.parsed("missing_masks", _parse_missing_masks) or False
+        self._missing_is_background = missing_is_background(config)
 
     @abstractmethod
     def classes(self, example: Example, image_hw: tuple[int, int]) -> np.ndarray:
@@ -60,10 +60,7 @@ class MaskReader(LabelReader):
         if example.label.exists():
             return self.coding.read(MaskFile(example.label, example.page))
         if not self._missing_is_background:
-            raise DataError(
-                f"{example.image} has no mask: expected {example.label}. Say where the labels are with `labels:`, or "
-                "if it shows nothing, add `missing_masks: background`."
-            )
+            raise missing_mask_error(example)
         return np.full(image_hw, self._background(), np.min_scalar_type(self.labels.ignore_index))
 
 
@@ -111,7 +108,7 @@ class CocoReader(InstanceReader):
     description = "COCO instances"
 
     def _own_names(self, config: DatasetConfig, examples: Examples, all_examples: AllExamples) -> tuple[str, ...]:
-        return all_examples().listed_names
+        return tuple(all_examples().category_ids)
 
     def _read(self, example: Example, image_hw: tuple[int, int]) -> Annotations:
         assert example.coco
@@ -164,6 +161,18 @@ READERS: dict[Kind, type[LabelReader]] = {
 def _legend(config: DatasetConfig, label: Path) -> Legend | None:
     above = [parent for parent in label.parents if parent.is_relative_to(config.root)]
     return find_legend([label.parent, *above, config.root])
+
+
+def missing_is_background(config: DatasetConfig) -> bool:
+    """Whether an image without a mask shows nothing, rather than being a fault."""
+    return config.parsed("missing_masks", _parse_missing_masks) or False
+
+
+def missing_mask_error(example: Example) -> DataError:
+    return DataError(
+        f"{example.image} has no mask: expected {example.label}. Say where the labels are with `labels:`, or "
+        "if it shows nothing, add `missing_masks: background`."
+    )
 
 
 def _parse_missing_masks(typed: str) -> bool:

@@ -1,26 +1,24 @@
 """A split of a semantic dataset, whatever the format of its labels."""
 
 from collections import Counter
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from libreseg.arrays import areas
-from libreseg.data.base import Dataset, LabelFacts
+from libreseg.data.base import LabelFacts, LabelScan, TrainingDataset
 from libreseg.data.config import DatasetConfig
-from libreseg.data.examples import Examples, find_examples, holds_out_val, stated_examples
+from libreseg.data.examples import examples_of_all_splits, find_examples, labelled_splits
 from libreseg.data.readers import READERS, InstanceReader
 from libreseg.errors import DataError, UsageError
 from libreseg.files import PathLike
 from libreseg.formats.instances import Instance
 from libreseg.labels import Labels, find_classes, match_classes
 
-_ASPECT_TOLERANCE = 0.02
 
-
-class SemanticDataset(Dataset):
+class SemanticDataset(TrainingDataset):
     """Item i is the upright RGB image and its class indices, with `labels.ignore_index` where there is no label."""
 
     unit = "pixels"
@@ -29,13 +27,15 @@ class SemanticDataset(Dataset):
         super().__init__(data, split)
         self._examples = find_examples(self.config, split, self.rule)
         self.images = [example.image for example in self._examples.items]
-        self.reader = READERS[self._examples.kind](self.config, self._examples, self._examples_of_all_splits)
+        all_examples = partial(examples_of_all_splits, self.config, self.rule)
+        self.reader = READERS[self._examples.kind](self.config, self._examples, all_examples)
         self.labels = self.reader.labels
         self.description = self.reader.description
+        self.ignored_value = self.padding_value = self.labels.ignore_index
 
     @classmethod
     def labelled_splits(cls, config: DatasetConfig) -> list[str]:
-        return ["train", "val", *config.splits()[1:]] if holds_out_val(config) else config.splits()
+        return labelled_splits(config)
 
     def __getitem__(self, index: int) -> tuple[Image.Image, np.ndarray]:
         return self.image(index), self.truth(index)
@@ -46,6 +46,19 @@ class SemanticDataset(Dataset):
     def truth(self, index: int) -> np.ndarray:
         return self.reader.classes(self._examples.items[index], self.image_hw(index))
 
+    def target(self, index: int) -> np.ndarray:
+        return self.truth(index)
+
+    def require_something_to_learn(self, scan: LabelScan) -> None:
+        split = f"the {self.split} split of {self.config.file}"
+        if not scan.amounts:
+            raise DataError(f"Every pixel of {split} is ignored. Check its masks.")
+        if len(scan.amounts) == 1:
+            only = self.labels.names[next(iter(scan.amounts))]
+            raise DataError(
+                f"The labels of {split} have only one class, {only!r}, so there is nothing to learn. Check them."
+            )
+
     def instances(self, index: int) -> list[Instance]:
         """The objects of an image whose labels are outlines. Each one's `label` is a key of `names`."""
         if not isinstance(self.reader, InstanceReader):
@@ -54,13 +67,8 @@ class SemanticDataset(Dataset):
 
     def inspect(self, index: int) -> LabelFacts:
         truth = self.truth(index)
-        (rows, columns), (height, width) = truth.shape, self.image_hw(index)
-        rounding = (width + height) / 2
-        if abs(rows * width - columns * height) > max(_ASPECT_TOLERANCE * rows * width, rounding):
-            raise DataError(
-                f"{self._examples.items[index].label} is {columns}x{rows}, another shape than {self.images[index]}, "
-                f"which is {width}x{height} when upright."
-            )
+        rows, columns = truth.shape
+        self.require_shape_of_image(index, (rows, columns), self._examples.items[index].label)
         pixels = Counter(areas(truth))
         ignored = pixels.pop(self.labels.ignore_index, 0)
         return LabelFacts((rows, columns), pixels, ignored)
@@ -81,10 +89,3 @@ class SemanticDataset(Dataset):
 
     def notes(self) -> list[str]:
         return self._examples.notes
-
-    def _examples_of_all_splits(self) -> Examples:
-        examples = Examples()
-        for split in self.config.splits():
-            with suppress(DataError):  # a split that is not at hand has no say
-                examples.add(stated_examples(self.config, split, self.rule))
-        return examples

@@ -80,7 +80,7 @@ def dataset() -> Path:
 
 
 def write(root: Path) -> None:
-    """The scenes with both panoptic and semantic labels."""
+    """The scenes with panoptic and semantic labels. The panoptic things are its instances."""
     for split, seeds in SEEDS.items():
         annotations = [_write_scene(root, split, seed) for seed in seeds]
         (root / "panoptic" / f"{split}.json").write_bytes(encode_panoptic_json(annotations, LABELS))

@@ -21,8 +21,13 @@ class Region(NamedTuple):
 
     value: int
     category_id: int
-    instance: int = 0
+    shade: int = 0
     """Tells the regions of one class apart in colour."""
+    box: Sequence[int] | None = None
+    """Of a countable object: x, y, width and height."""
+    score: float | None = None
+    track: int | None = None
+    """Its number in a video."""
 
 
 def draw_overlay(
@@ -33,7 +38,7 @@ def draw_overlay(
     if not regions:
         return picture
     colors, texts = {}, {}
-    for value, category, instance in regions:
+    for value, category, instance, *_ in regions:
         colors[value] = instance_color(class_color(category, names[category]), instance)
         texts[value] = caption(names[category], category)
     _tint(picture, values, colors)

@@ -51,8 +51,8 @@ def check(data: PathLike, *, split: str | None = None, task: str | None = None, 
 
 
 def _task_with_labels(config: DatasetConfig) -> Task:
-    *preferred, fallback = TASKS.values()
-    return next((task for task in preferred if task.dataset_type.labelled_splits(config)), fallback)
+    tasks = list(TASKS.values())
+    return next((task for task in tasks if task.dataset_type.labelled_splits(config)), tasks[-1])
 
 
 def _check_split(dataset: Dataset, report: dict[str, Any], verbose: bool) -> dict[bytes, Path]:

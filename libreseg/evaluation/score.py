@@ -30,7 +30,7 @@ def score(
 
     Args:
         truth: A COCO JSON file, or a folder of masks.
-        pred: A COCO panoptic JSON file, or a folder of masks.
+        pred: A COCO panoptic JSON file, a COCO results file, or a folder of masks.
         data: A dataset's folder or YAML file, as the truth. Beside a folder of masks, it only says how to read them.
         split: The dataset's split. By default, "val".
         truth_dir: The PNG folder of a panoptic `truth`. By default, the JSON's name without its extension.

@@ -48,7 +48,8 @@ class ValOutputs:
     def save_predictions(self, part: PartialScores) -> None:
         """And let go of them."""
         for file in part.files:
-            self.run.write(_PREDICTIONS, file.name, file.content)
+            if file.name:
+                self.run.write(_PREDICTIONS, file.name, file.content)
             self._entries.append(file.entry)
         part.files.clear()
 

@@ -64,7 +64,7 @@ class Validation:
         self.dataset = task.dataset_type(data, split)
         self.dataset.rule = replace(rule, bands=self.dataset.rule.bands or rule.bands)
         self.evaluator = task.evaluator_type(self.dataset, model_labels)
-        self.scan = self.dataset.scan_labels(verbose)
+        self.scan = self.evaluator.scan = self.dataset.scan_labels(verbose)
         for remark in self.dataset.notes():
             note(f"Note: {remark}", verbose)
 
@@ -104,7 +104,7 @@ class Validation:
             index, predicted = self._translated(prediction)
             fitness = self.evaluator.score(index, predicted).compute()["fitness"]
             photo = _at_panel_size(prediction.result.image)
-            truth = self.evaluator.truth(index)
+            predicted, truth = self.evaluator.for_drawing(predicted), self.evaluator.truth(index)
             rows.append(
                 [
                     charts.Panel(self.dataset.images[index].name, photo),
@@ -133,7 +133,7 @@ class Validation:
         """The labelled pixels of a wrong class, over a dim grey copy. Thin ones still show when it is shrunk."""
         ignore = self.dataset.labels.ignore_index
         true_classes = truth.class_map(ignore).data
-        is_labelled = true_classes != ignore
+        is_labelled = (true_classes != ignore) | self.dataset.has_objects  # around which all is background
         is_wrong = is_labelled & (predicted.class_map(ignore).data != true_classes)
         shares = Image.fromarray(is_wrong).convert("L").resize(photo.size, Image.Resampling.BOX)
         picture = photo.convert("L").point(lambda grey: grey // 2).convert("RGB")

@@ -8,7 +8,7 @@ import msgspec
 import torch
 from torch import Tensor
 
-from libreseg.errors import preview
+from libreseg.errors import UsageError, preview
 from libreseg.families.network import Network, NetworkConfig, NetworkState
 from libreseg.families.recipe import Recipe
 
@@ -29,7 +29,7 @@ class Converted(NamedTuple):
 class Converter:
     """Pure functions that open other libraries' files. They raise ValueError or KeyError for what cannot run."""
 
-    model_type: str
+    model_types: tuple[str, ...]
     """What transformers' config.json calls the family."""
     recognises: Callable[[Mapping[str, Tensor]], bool]
     check_settings: Callable[[Mapping[str, Any]], None]
@@ -44,12 +44,21 @@ class Family:
     """As stored in cards and files."""
     config_type: type[NetworkConfig]
     network_type: Callable[[Any], Network]
-    recipe_type: type[Recipe]
+    class_recipe: type[Recipe]
     patch_size: int
     """The input's side is a multiple of this."""
     at_size: Callable[[NetworkState, int], NetworkState] = lambda state, imgsz: state
     """The same network, made for another input size."""
     converter: Converter | None = None
+    object_recipe: type[Recipe] | None = None
+    """For a family that can tell objects apart."""
+
+    def recipe(self, finds_objects: bool) -> type[Recipe]:
+        if not finds_objects:
+            return self.class_recipe
+        if not self.object_recipe:
+            raise UsageError(f"A {self.name} model cannot tell objects apart. Use an EoMT.")
+        return self.object_recipe
 
     def build(self, config: Mapping[str, Any]) -> Network:
         """A network with fresh weights. Raises ValueError for a bad config."""

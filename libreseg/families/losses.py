@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from libreseg.data.instance import BACKGROUND_CODE, IGNORED_CODE
 from libreseg.errors import require_extra
 
 # The EoMT authors' weights.
@@ -20,6 +21,33 @@ class LossWeights(NamedTuple):
     dice: float
     classes: Tensor
     """(C,)"""
+
+
+class ObjectTargets(NamedTuple):
+    """The T objects of each crop. Empty masks are padding."""
+
+    masks: Tensor
+    """(B, T, h, w): each one's share of each cell."""
+    classes: Tensor
+    """(B, T)"""
+    labelled: Tensor
+    """(B, 1, h, w): the share that is an object or the background."""
+
+    @classmethod
+    def of_classes(cls, truth: Tensor) -> "ObjectTargets":
+        """Each class of `soft_targets` as one object."""
+        classes = torch.arange(truth.shape[1], device=truth.device).expand(len(truth), -1)
+        return cls(truth, classes, truth.sum(1, keepdim=True))
+
+    @classmethod
+    def of_codes(cls, codes: Tensor, class_count: int, stride: int) -> "ObjectTargets":
+        """From crops (B, S, S) of an InstanceDataset's targets."""
+        codes_by_crop = [F.pad(crop[crop > BACKGROUND_CODE].unique(), (1, 0), value=BACKGROUND_CODE) for crop in codes]
+        count = max(2, *map(len, codes_by_crop))
+        positions = torch.stack(list(map(torch.searchsorted, codes_by_crop, codes)))
+        shares = soft_targets(positions.masked_fill(codes == IGNORED_CODE, count), count, stride)
+        classes = torch.stack([F.pad((own[1:] - 1) % class_count, (0, count - len(own))) for own in codes_by_crop])
+        return cls(shares[:, 1:], classes.long(), shares.sum(1, keepdim=True))
 
 
 class _Matches(NamedTuple):
@@ -47,18 +75,17 @@ def pixel_loss(log_probs: Tensor, truth: Tensor, weights: LossWeights) -> Tensor
 
     probs = log_probs.exp() * truth.sum(1, keepdim=True)
     dice = (2 * (probs * truth).sum(per_class) + 1) / (probs.sum(per_class) + true_areas + 1)
-    dice_loss = _weighted_mean(1 - dice, (true_areas > 0) * weights.classes)
+    dice_loss = weighted_mean(1 - dice, (true_areas > 0) * weights.classes)
     return weights.cross_entropy * cross_entropy + weights.dice * dice_loss
 
 
-def set_loss(class_logits: Tensor, masks: Tensor, truth: Tensor, true_classes: Tensor, weights: LossWeights) -> Tensor:
+def set_loss(class_logits: Tensor, masks: Tensor, targets: ObjectTargets, weights: LossWeights) -> Tensor:
     """Mask classification: each true mask is matched to the query that costs least, and the rest learn "no object".
 
-    Takes logits (B, Q, C + 1) and (B, Q, h, w), T true masks as `soft_targets` (B, T, h, w), and their classes (B, T).
-    Empty true masks are padding.
+    Takes logits (B, Q, C + 1) and (B, Q, h, w).
     """
-    masks, truth = masks.flatten(2), truth.flatten(2)
-    labelled = truth.sum(1, keepdim=True)
+    masks, truth, labelled = masks.flatten(2), targets.masks.flatten(2), targets.labelled.flatten(2)
+    true_classes = targets.classes
     log_probs = class_logits.log_softmax(-1)
     mask_costs = _mask_costs(masks, truth, labelled, weights)
     likelihood = log_probs.exp().gather(2, true_classes[:, None].expand_as(mask_costs))
@@ -69,8 +96,8 @@ def set_loss(class_logits: Tensor, masks: Tensor, truth: Tensor, true_classes: T
     wanted = true_classes.new_full(class_logits.shape[:2], no_object)
     wanted[matches.image, matches.query] = matched_classes
     importance = F.pad(weights.classes, (0, 1), value=_NO_OBJECT_WEIGHT)[wanted] * labelled.any(2)
-    class_loss = _weighted_mean(-log_probs.gather(2, wanted[..., None])[..., 0], importance)
-    return _CLASS_WEIGHT * class_loss + _weighted_mean(mask_costs[matches], weights.classes[matched_classes])
+    class_loss = weighted_mean(-log_probs.gather(2, wanted[..., None])[..., 0], importance)
+    return _CLASS_WEIGHT * class_loss + weighted_mean(mask_costs[matches], weights.classes[matched_classes])
 
 
 def _mask_costs(masks: Tensor, truth: Tensor, labelled: Tensor, weights: LossWeights) -> Tensor:
@@ -93,5 +120,5 @@ def _hungarian(costs: Tensor, is_real: Tensor) -> _Matches:
     return _Matches(*torch.tensor(rows, dtype=torch.int64).view(-1, 3).T.to(costs.device))
 
 
-def _weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
     return (values * weights).sum() / weights.sum().clamp(min=1e-6)

@@ -85,7 +85,7 @@ class Recipe(nn.Module):
         return []
 
     def forward(self, pixels: Tensor, target: Tensor) -> Tensor:
-        """The loss, for uint8 RGB (B, S, S, 3) and class indices (B, S, S). Indices past the classes are ignored."""
+        """The loss, for uint8 RGB (B, S, S, 3) and crops (B, S, S) of the dataset's targets."""
         raise NotImplementedError
 
     @property

@@ -7,23 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
+from libreseg.formats.patches import EMPTY, Patch, union
 from libreseg.formats.rle import decode_rle
 
 _MOST_OVERHANG = 2
 """How many times the image's size a point may lie outside it."""
-
-
-class Patch(NamedTuple):
-    """A mask that is kept only where it may be set."""
-
-    top: int
-    left: int
-    mask: np.ndarray
-    """Boolean."""
-
-    @property
-    def place(self) -> tuple[slice, slice]:
-        return slice(self.top, self.top + self.mask.shape[0]), slice(self.left, self.left + self.mask.shape[1])
 
 
 class Instance(NamedTuple):
@@ -31,10 +19,17 @@ class Instance(NamedTuple):
     """A class's name, or its index in the dataset's list."""
     parts: list[Patch]
     is_crowd: bool = False
+    stated_area: float | None = None
+    stated_box: tuple[float, float, float, float] | None = None
+    """COCO's scores go by the file's own area and its x, y, width and height, rather than the pixels'."""
+
+    @property
+    def patch(self) -> Patch:
+        return union(self.parts).trimmed()
 
     @property
     def area(self) -> int:
-        return sum(int(np.count_nonzero(part.mask)) for part in self.parts)
+        return sum(part.area for part in self.parts)
 
 
 class Annotations(NamedTuple):
@@ -81,14 +76,6 @@ def drawn_patch(
     return _patch(points, hw, reach + 1, rasterise)
 
 
-def mask_patch(mask: np.ndarray) -> Patch:
-    """Of a whole image's mask."""
-    rows, columns = np.flatnonzero(mask.any(1)), np.flatnonzero(mask.any(0))
-    if not len(rows):
-        return Patch(0, 0, np.zeros((0, 0), bool))
-    return Patch(int(rows[0]), int(columns[0]), mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1].copy())
-
-
 def _patch(
     points: Sequence[Any], hw: tuple[int, int], margin: float, rasterise: Callable[[np.ndarray, int, int], np.ndarray]
 ) -> Patch:
@@ -99,5 +86,5 @@ def _patch(
     left, top = (max(0, math.floor(low - margin)) for low in corners.min(0))
     right, bottom = (min(side, math.ceil(high + margin)) for side, high in zip(size, corners.max(0), strict=True))
     if right <= left or bottom <= top:
-        return Patch(0, 0, np.zeros((0, 0), bool))
+        return EMPTY
     return Patch(top, left, rasterise(corners - (left, top), int(bottom - top), int(right - left)))

@@ -2,34 +2,33 @@
 
 import base64
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import ImageDraw
 
-from libreseg.errors import DataError
 from libreseg.formats.images import read_image
-from libreseg.formats.instances import Annotations, Instance, Patch, drawn_patch
+from libreseg.formats.instances import Annotations, Instance, drawn_patch
+from libreseg.formats.patches import Patch
 from libreseg.formats.pixels import check_size
-from libreseg.formats.text import parse_int, read_json
+from libreseg.formats.text import parse_int, parsing, read_json
 
+_FORMAT = "LabelMe JSON"
 _LINE_WIDTH = 10
 _POINT_RADIUS = 5
 
 
 def read_labels(path: Path) -> set[str]:
     content = read_json(path)
-    with _faults(path):
+    with parsing(path, _FORMAT):
         return {str(shape["label"]).strip() for shape in content["shapes"]}
 
 
 def read_labelme(path: Path, hw: tuple[int, int]) -> Annotations:
     """Shapes of one label and one group_id are one object. `hw` is for a file that does not state its size."""
     content = read_json(path)
-    with _faults(path):
+    with parsing(path, _FORMAT):
         if content.get("imageHeight") and content.get("imageWidth"):
             hw = (parse_int(content["imageHeight"]), parse_int(content["imageWidth"]))
             check_size(hw[::-1], str(path))
@@ -70,14 +69,3 @@ def _embedded_mask(shape: dict[str, Any], hw: tuple[int, int]) -> Patch:
     mask = np.asarray(read_image(base64.b64decode(shape["mask"]), "a shape's mask"))[..., 0] > 0
     mask = mask[max(0, -top) : max(0, hw[0] - top), max(0, -left) : max(0, hw[1] - left)]
     return Patch(max(0, top), max(0, left), mask)
-
-
-@contextmanager
-def _faults(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (LookupError, TypeError, AttributeError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else "an entry has the wrong form"
-        raise DataError(f"{path} is not LabelMe JSON: {cause}.") from error
-    except ValueError as error:
-        raise DataError(f"{path}: {str(error).rstrip('.')}.") from error

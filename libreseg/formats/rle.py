@@ -5,28 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from libreseg.arrays import run_lengths
+from libreseg.formats.patches import Patch
 
 
-def encode_rle(mask: np.ndarray) -> dict[str, Any]:
-    """A boolean (H, W) mask as pycocotools encodes it, with `counts` as text."""
-    runs = run_lengths(mask.T)
-    counts = runs.lengths.tolist()
-    if mask[0, 0]:
-        counts.insert(0, 0)  # the first count is always of background
-    differences = [count - counts[index - 2] if index > 2 else count for index, count in enumerate(counts)]
-    return {"size": list(mask.shape), "counts": "".join(map(_encode_number, differences))}
+def encode_rle(patch: Patch, hw: tuple[int, int]) -> dict[str, Any]:
+    """A mask in an image of that size, as pycocotools encodes it, with `counts` as text."""
+    from pycocotools import mask as coco_masks
 
-
-def _encode_number(number: int) -> str:
-    """Five bits a character, low ones first, as a signed number. A sixth bit says that more follow."""
-    characters = []
-    more = True
-    while more:
-        bits, number = number & 31, number >> 5
-        more = number != (-1 if bits & 16 else 0)
-        characters.append(chr(48 + bits + 32 * more))
-    return "".join(characters)
+    height, width = hw
+    changes = np.flatnonzero(np.diff(patch.mask, axis=0, prepend=False, append=False))
+    rows, columns = np.divmod(changes, max(1, patch.mask.shape[1]))
+    # A run that goes on from the foot of a column to the head of the next gives one place twice, and is no change.
+    places, uses = np.unique((columns + patch.left) * height + rows + patch.top, return_counts=True)
+    places = places[(uses == 1) & (places < height * width)]
+    counts = np.diff(places, prepend=0, append=height * width).tolist()
+    encoded = coco_masks.frPyObjects({"size": [height, width], "counts": counts}, height, width)
+    return {"size": [height, width], "counts": encoded["counts"].decode()}
 
 
 def decode_rle(rle: Mapping[str, Any]) -> np.ndarray:

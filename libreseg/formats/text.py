@@ -2,6 +2,8 @@
 
 import json
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +66,18 @@ def read_json(path: Path) -> Any:
         raise DataError(f"Cannot read {path} as JSON: {error}") from error
     except RecursionError:
         raise DataError(f"Cannot read {path} as JSON: it is nested too deeply.") from None
+
+
+@contextmanager
+def parsing(where: object, format_name: str) -> Iterator[None]:
+    """Turns a fault in a file's entries, inside the block, into a DataError that names the file."""
+    try:
+        yield
+    except (LookupError, TypeError, AttributeError) as error:
+        cause = f"an entry lacks {error}" if isinstance(error, KeyError) else "an entry has the wrong type"
+        raise DataError(f"{where} is not {format_name}: {cause}.") from error
+    except (ValueError, OSError) as error:
+        raise DataError(f"{where}: {str(error).rstrip('.')}.") from error
 
 
 def read_lines(path: Path) -> list[str]:

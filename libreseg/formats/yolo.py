@@ -1,5 +1,6 @@
 """YOLO-seg text: a line for each object, with its class's index and its outline as fractions of the image."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +28,13 @@ def read_rows(path: Path) -> list[YoloRow]:
         except ValueError as error:
             raise DataError(f"{path}: the line {line[:40]!r} is not `class x y x y x y ...`: {error}.") from error
     return rows
+
+
+def is_yolo_text(path: Path) -> bool:
+    """Whether its lines begin with numbers."""
+    with suppress(DataError):
+        return all(line[0].isdecimal() for line in read_lines(path))
+    return False
 
 
 def read_yolo(path: Path, hw: tuple[int, int]) -> Annotations:

@@ -31,6 +31,10 @@ class Card(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     score: str | None = None
     repo: str | None = None
     revision: str = "main"
+    weights: str | None = None
+    """The repo's main file, if it has none of the usual names."""
+    prompted: bool = False
+    """Whether it is a model for LibreVLM."""
     asset: str | None = None
     """Weights that ship in the package."""
     sample: str | None = None
@@ -41,7 +45,7 @@ class Card(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def cached(self) -> bool:
         """Whether the model needs no download."""
-        return self.repo is None or cached_weights(self.repo, self.revision) is not None
+        return self.repo is None or cached_weights(self.repo, self.revision, self.weights) is not None
 
 
 @cache
@@ -59,9 +63,9 @@ def label_set(name: str) -> Labels:
     return _read(CARDS / "labels" / f"{name}.yaml", Labels)
 
 
-def _listing_order(card: Card) -> tuple[str, bool, int, str]:
-    """By task, with published models first, from small to large."""
-    return card.task, not card.score, "sbl".find(card.size), card.name
+def _listing_order(card: Card) -> tuple[bool, bool, str, str, int, str]:
+    """Published models first. Then by task and by licence, which keeps DINOv3's together, from small to large."""
+    return not card.score, card.prompted, card.task, card.license, "sblg".find(card.size), card.name
 
 
 def _read(path: Path, record_type: type[T], **more: Any) -> T:

@@ -42,6 +42,7 @@ class Checkpoint:
     weights: Weights = field(default_factory=dict, repr=False)
     graph: bytes | None = field(default=None, repr=False)
     """An ONNX model, in place of weights."""
+    graph_ends_in_map: bool = False
     rule: PixelRule = DEFAULT_RULE
     view: TrainedView | None = None
     training: dict[str, Any] | None = field(default=None, repr=False)
@@ -51,6 +52,8 @@ class Checkpoint:
     """Its file's, when it was read."""
     is_bare: bool = False
     """It came as a state dict alone, which has no place for class names."""
+    trained_for: str = ""
+    """The task of its weights, if `task` cannot decode them until they are trained again."""
 
     @property
     def is_trained(self) -> bool:

@@ -28,14 +28,14 @@ def shard_names(weights: Path) -> list[str]:
         raise ModelError(f"Cannot open {weights}: it is damaged. Download or copy it again.") from error
 
 
-def cached_weights(repo: str, revision: str) -> Path | None:
+def cached_weights(repo: str, revision: str, file: str | None = None) -> Path | None:
     """Look in the cache by its documented layout: importing the client would double the time of `libreseg models`."""
     from huggingface_hub import constants
 
     root = Path(constants.HF_HUB_CACHE) / f"models--{repo.replace('/', '--')}"
     ref = root / "refs" / revision
     snapshot = root / "snapshots" / (ref.read_text().strip() if ref.is_file() else revision)
-    for name in weight_files(repo):
+    for name in [file] if file else weight_files(repo):
         if (snapshot / name).is_file() and all((snapshot / shard).is_file() for shard in shard_names(snapshot / name)):
             return snapshot / name
     return None
@@ -66,12 +66,32 @@ def fetch(repo: str, revision: str, vet: Callable[[Path], None] | None = None) -
     except LibresegError:
         raise
     except Exception as error:  # the client raises its HTTP library's errors too, and that library varies
-        cause = _cause(error)
+        cause = failure_cause(error)
     raise ModelError(
         f"Cannot download {repo} from the Hugging Face Hub: {cause}. To supply it yourself, save model.safetensors "
         f"and the JSON files from https://huggingface.co/{repo}/tree/{revision} in a folder whose name ends in "
-        "-panoptic or -semantic, and pass that folder as the model."
+        "-panoptic, -semantic or -instance, and pass that folder as the model."
     )
+
+
+def fetch_folder(repo: str, revision: str, weights: str, other_files: list[str]) -> Path:
+    """The cached folder with a repo's weights and its files that match those patterns."""
+    from huggingface_hub import hf_hub_download, snapshot_download
+
+    if cached := cached_weights(repo, revision, weights):
+        return cached.parent
+    try:
+        snapshot_download(repo, revision=revision, allow_patterns=other_files)  # first, so that the weights imply them
+        return Path(hf_hub_download(repo, weights, revision=revision)).parent
+    except Exception as error:
+        raise ModelError(f"Cannot download {repo} from the Hugging Face Hub: {failure_cause(error)}.") from error
+
+
+def latest(repo: str, revision: str, cached: Path) -> Path:
+    """A cached file as the Hub has it now. Without an answer from the Hub, it is the cached one."""
+    with suppress(Exception):
+        return _download(repo, revision, cached.name) or cached
+    return cached
 
 
 def _download(repo: str, revision: str, name: str) -> Path | None:
@@ -94,7 +114,7 @@ def _complete_settings(repo: str, snapshot: Path) -> None:
                 _download(repo, snapshot.name, name)
 
 
-def _cause(error: BaseException) -> str:
+def failure_cause(error: BaseException) -> str:
     from huggingface_hub import constants
 
     if constants.HF_HUB_OFFLINE:

@@ -64,9 +64,9 @@ def transformers_settings(folder: Path) -> ForeignSettings:
     config = _read_json(folder / CONFIG)
     if model_type := config.get("model_type"):
         converters = [family.converter for family in FAMILIES.values() if family.converter]
-        converter = next((converter for converter in converters if converter.model_type == model_type), None)
+        converter = next((converter for converter in converters if model_type in converter.model_types), None)
         if not converter:
-            supported = " or ".join(repr(converter.model_type) for converter in converters)
+            supported = " or ".join(repr(name) for converter in converters for name in converter.model_types)
             raise ValueError(f"its config has model_type={model_type!r}, and only {supported} is supported")
         converter.check_settings(config)
     names = _real_names(config.get("id2label")) if config else None

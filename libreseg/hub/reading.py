@@ -1,6 +1,7 @@
 """Reading a model file of any supported layout. Its content decides, not its name, and no code in it is run."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -48,6 +49,13 @@ def is_our_file(path: Path, container: Container) -> bool:
             return container_of(path) == container and METADATA_KEY in read_metadata(path)
     except ModelError:
         return False
+
+
+def is_export(path: Path) -> bool:
+    """By its first bytes alone."""
+    with suppress(OSError, ValueError):
+        return container_of(path) == "onnx"
+    return False
 
 
 def container_of(path: Path) -> Container:
@@ -126,10 +134,11 @@ def _read_onnx(path: Path) -> Checkpoint:
         raise ValueError("it is an ONNX file that libreseg did not export")
     checkpoint = from_description(metadata[METADATA_KEY], graph=graph)
     side = model.graph.input[0].type.tensor_type.shape.dim[1].dim_value
-    class_count = model.graph.output[0].type.tensor_type.shape.dim[2].dim_value - 1
+    ends_in_map = len(model.graph.output) == 1
+    class_count = -1 if ends_in_map else model.graph.output[0].type.tensor_type.shape.dim[2].dim_value - 1
     if side not in (0, checkpoint.imgsz) or class_count not in (-1, len(checkpoint.labels)):  # 0 is an unstated size
         raise ValueError(f"its metadata is not that of its graph, which has {class_count} classes and imgsz={side}")
-    return checkpoint
+    return replace(checkpoint, graph_ends_in_map=ends_in_map)
 
 
 def _parse_onnx(graph: bytes) -> Any:

@@ -12,13 +12,22 @@ from libreseg.files import PathLike
 from libreseg.hub.catalogue import ASSETS, Card, cards
 from libreseg.hub.checkpoint import Checkpoint, opening
 from libreseg.hub.classes import missing_names_error, settle_labels
-from libreseg.hub.download import fetch, weight_files
+from libreseg.hub.download import fetch, latest, weight_files
 from libreseg.hub.foreign import transformers_settings
-from libreseg.hub.reading import read_checkpoint
+from libreseg.hub.reading import is_our_file, read_checkpoint
 from libreseg.labels import Classes, Names
-from libreseg.tasks import TASKS, Task, find_task, names_of_tasks, task_among_words, task_in_name, with_task_suffix
+from libreseg.tasks import (
+    TASKS,
+    Task,
+    find_task,
+    names_of_tasks,
+    task_among_words,
+    task_called,
+    task_in_name,
+    with_task_suffix,
+)
 
-_HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w./-]*))?")
+HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w./-]*))?")
 _FILE_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".onnx")
 
 
@@ -58,22 +67,27 @@ def resolve(model: PathLike, task: str | None, names: Names | None, things: Clas
     checkpoint = read_checkpoint(path)
     tasks = _settle_tasks(request, checkpoint.task, card)
     fit = checkpoint.fit or tasks.own.fit
-    if fit == "windows" and not tasks.to_run.tiles:
+    trained_for = "" if _runs_on(tasks.to_run, tasks.own) else tasks.own.name
+    if trained_for:
+        checkpoint.family.recipe(tasks.to_run.finds_objects)  # raises if there is none
+    elif fit == "windows" and tasks.to_run.fit != "windows":
         raise ModelError(
             f"{request.name} splits images into windows (do_split_image), which {tasks.to_run.name} models cannot."
         )
+    if things is None and tasks.own.has_only_things:
+        things = range(checkpoint.config["classes"])
     labels = settle_labels(request.name, checkpoint, card, names, things)
-    if tasks.to_run.needs_things and labels.things is None:
+    if tasks.to_run.needs_things and labels.things is None and not trained_for:
         raise ModelError(
             f"{request.name} does not say which classes are countable. Pass things=[...], as indices or names."
         )
-    return Resolved(replace(checkpoint, task=tasks.to_run.name, fit=fit, labels=labels), card)
+    return Resolved(replace(checkpoint, task=tasks.to_run.name, fit=fit, labels=labels, trained_for=trained_for), card)
 
 
 def find_card(name: str) -> Card | None:
     """The card of a name in any letter case, with or without `.pt`, and with any of its task's suffixes."""
     name = name.casefold().removesuffix(".pt")
-    if task := task_in_name(name):
+    if task := task_in_name(name, loosely=True):
         name = with_task_suffix(name, task)
     return next((card for card in cards() if card.name.casefold() == name), None)
 
@@ -93,10 +107,12 @@ def _locate(request: _Request) -> _Located:
     if os.path.exists(path):
         return _Located(path)
     if card := find_card(name):
+        if card.prompted:
+            raise UsageError(f"{card.name} is a prompted model. Open it with LibreVLM({card.name!r}).")
         if card.asset:
             return _Located(ASSETS / card.asset, card)
         return _Located(fetch(card.repo, card.revision) if card.repo and card.labels else None, card)
-    if (hub_id := _HUB_ID.fullmatch(name)) and not name.casefold().endswith(_FILE_SUFFIXES):
+    if (hub_id := HUB_ID.fullmatch(name)) and not name.casefold().endswith(_FILE_SUFFIXES):
         return _fetch_repo(request, *hub_id.groups())
     hint = suggestion(path.name.removesuffix(".pt"), (card.name for card in cards()))
     raise ModelError(f"There is no file or catalogue model {name!r}.{hint} `libreseg models` lists the catalogue.")
@@ -117,8 +133,12 @@ def _weights_in(folder: Path) -> Path:
 
 def _fetch_repo(request: _Request, repo: str, revision: str | None) -> _Located:
     if repo.casefold().endswith("_dinov3"):
-        raise ModelError(f"{repo} holds differences from gated DINOv3 weights. Use the repo without _dinov3.")
+        raise ModelError(
+            f"{repo} holds differences from gated DINOv3 weights. Use an eomt-dinov3 repo, or LibreEoMT3l-panoptic."
+        )
     card = next((card for card in cards() if card.labels and (card.repo or "").casefold() == repo.casefold()), None)
+    if card and card.prompted:
+        return _locate(request._replace(name=card.name))
     if card and revision in (None, card.revision):
         return _Located(fetch(repo, card.revision), card)
 
@@ -130,14 +150,17 @@ def _fetch_repo(request: _Request, repo: str, revision: str | None) -> _Located:
             if not settings.names and not card and request.names is None:
                 raise missing_names_error(repo, len(settings.network.get("id2label") or range(2)))
 
-    return _Located(fetch(repo, revision or "main", vet), card)
+    weights = fetch(repo, revision or "main", vet)
+    if is_our_file(weights, "safetensors"):  # which its owner may have pushed again since
+        weights = latest(repo, revision or "main", weights)
+    return _Located(weights, card)
 
 
 def _settle_tasks(request: _Request, stored_name: str, card: Card | None) -> _Tasks:
     name, asked = request.name, request.task
-    if stored_name and stored_name not in TASKS:
+    stored = task_called(stored_name)
+    if stored_name and not stored:
         raise ModelError(f"{name} is a {stored_name!r} checkpoint; libreseg runs {names_of_tasks(bool)} ones.")
-    stored = TASKS.get(stored_name)
     named = TASKS[card.task] if card else task_in_name(Path(name).name)
     if named and stored and named != stored and not (asked and asked.also_runs_on):
         raise ModelError(
@@ -150,7 +173,7 @@ def _settle_tasks(request: _Request, stored_name: str, card: Card | None) -> _Ta
     if not own:
         choices = " or ".join(f"task={task!r}" for task in TASKS)
         raise ModelError(f"Neither the name {name} nor the file gives a task. Pass {choices}.")
-    if asked and not _runs_on(asked, own):
+    if asked and not _runs_on(asked, own) and own.name not in asked.trains_from:
         raise UsageError(
             f"task={asked.name!r}, but {name} is a {own.name} model. Leave task= out, or use a {asked.name} model."
         )
@@ -168,4 +191,4 @@ def _task_hinted_by(name: str) -> Task | None:
         path = path.parent
     if path.parent.name == "snapshots":
         path = path.parents[1]
-    return task_in_name(path.name) or task_among_words(path.name)
+    return task_in_name(path.name) or task_among_words(path.name) or task_in_name(path.name, loosely=True)

@@ -86,8 +86,14 @@ class Geometry:
         resized = image if image.size == (width, height) else image.resize((width, height), Image.Resampling.BILINEAR)
         return [Window(resized, top, left, self.side) for top, left in self.origins]
 
-    def cells_to_window(self, stride: int) -> Resize:
-        return Resize(self.side // stride, self.side)
+    def cells_to_window(self, stride: int, start: int = 0) -> Resize:
+        """With the window's `start` along an axis, on to the resized image."""
+        return Resize(self.side // stride, self.side, start)
+
+    def covered(self, axis: int, start: int) -> range:
+        """The map's pixels, along an axis, in the window that starts there."""
+        length, scale = self.resized_hw[axis], self.map_hw[axis] / self.resized_hw[axis]
+        return range(round(start * scale), round(min(start + self.side, length) * scale))
 
     def resized_to_map(self, axis: int) -> Resize:
         return Resize(self.resized_hw[axis], self.map_hw[axis])

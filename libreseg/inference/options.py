@@ -22,10 +22,14 @@ class Options:
     classes: tuple[int, ...] | None = None
     confidence: bool = False
     tile: bool | None = None
+    max_det: int | None = None
+    augment: bool = False
 
     def __post_init__(self) -> None:
         if self.batch is not None:
             require_count("batch", self.batch)
+        if self.max_det is not None:
+            require_count("max_det", self.max_det)
         if self.conf is not None and not (isinstance(self.conf, Real) and 0 <= self.conf <= 1):
             raise UsageError(f"conf={self.conf!r}: pass a number from 0 to 1.")
 

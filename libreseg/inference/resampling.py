@@ -13,6 +13,8 @@ class Resize(NamedTuple):
 
     before: int
     after: int
+    start: int = 0
+    """Where its output begins in the next one's input. Beyond its ends, it repeats them."""
 
 
 class Resampling(NamedTuple):
@@ -28,12 +30,13 @@ class Resampling(NamedTuple):
 @lru_cache(maxsize=512)
 def resampling(span: range, resizes: tuple[Resize, ...], device: torch.device) -> Resampling:
     """A chain of resizes as one matrix, for a span of the last one's output."""
-    if all(before == after for before, after in resizes):
+    if all(before == after and not start for before, after, start in resizes):
         same = slice(span.start, span.stop)
         return Resampling(same, same, torch.eye(len(span), device=device), is_identity=True)
     sources = np.arange(span.start, span.stop)[:, None]
     weights = np.ones(sources.shape)
-    for before, after in reversed(resizes):
+    for before, after, start in reversed(resizes):
+        sources = np.clip(sources - start, 0, after - 1)
         position = np.maximum((sources + 0.5) * before / after - 0.5, 0)
         low = position.astype(np.int64)
         fraction = position - low

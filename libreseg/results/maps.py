@@ -1,47 +1,47 @@
 """The maps that a Result holds. Each knows its own shape, regions and summary."""
 
 import copy
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from libreseg.arrays import Array, areas, as_numpy
+from libreseg.arrays import Array, areas, as_numpy, placed_like
 from libreseg.drawing.overlay import Region
 from libreseg.errors import UsageError, preview
+from libreseg.formats.patches import Patch, mask_patch
 from libreseg.formats.rle import encode_rle
+from libreseg.results.movable import Convert, Movable
 from libreseg.results.packing import PackedValues
 
+Segment = dict[str, Any]
 
-class Map(ABC):
-    """A value for each pixel of the upright image."""
+
+class Map(Movable):
+    """A value for each pixel of the upright image. It compares, indexes and converts as its `data` does."""
 
     summary_key: ClassVar[str]
     """What the command line's JSON calls the list of `summary`."""
 
-    def __init__(self, data: Array) -> None:
-        self._data: Array | PackedValues = data
-
     @property
+    @abstractmethod
     def data(self) -> Any:
-        """int32 (H, W): a tensor, or a NumPy array after `Result.numpy()`."""
-        return self._data.unpacked() if isinstance(self._data, PackedValues) else self._data
+        """int32 (H, W): a tensor, or a NumPy array after `numpy()`."""
 
     @property
+    @abstractmethod
     def shape(self) -> tuple[int, int]:
         """Height and width."""
-        height, width = self._data.shape
-        return height, width
 
     @abstractmethod
     def regions(self) -> list[Region]:
-        """What there is to draw."""
+        """What there is to draw, in the order of `summary`."""
 
     @abstractmethod
-    def region_mask(self, id: int) -> Any:
-        """Boolean (H, W): the pixels of the region with that value."""
+    def patches(self, ids: Iterable[int]) -> Iterator[Patch]:
+        """The masks of the regions with those values."""
 
     @abstractmethod
     def summary(self) -> list[dict[str, Any]]:
@@ -51,24 +51,88 @@ class Map(ABC):
     def class_map(self, ignore_index: int) -> "SemanticMask":
         """Each pixel's class, or `ignore_index`."""
 
-    def converted(self, convert: Callable[[Any], Any]) -> Self:
-        """A copy with `convert` applied to each of its arrays."""
-        other = copy.copy(self)
-        other._data = convert(self.data)
-        return other
+    @abstractmethod
+    def placed(self, values: np.ndarray) -> Any:
+        """As the kind of array that `data` is, on its device."""
 
     def pack(self) -> None:
-        """Keep `data` as run lengths on the CPU from now on."""
-        if not isinstance(self._data, PackedValues):
-            self._data = PackedValues(self._data)
+        """Take as little memory as it can from now on."""
+
+    @property
+    def orig_shape(self) -> tuple[int, int]:
+        return self.shape
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        values = as_numpy(self.data)
+        return values.astype(dtype or values.dtype, copy=bool(copy))
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.data[index]
+
+    def __eq__(self, other: object) -> Any:
+        return self.data == self._operand(other)
+
+    def __ne__(self, other: object) -> Any:
+        return self.data != self._operand(other)
+
+    def __lt__(self, other: object) -> Any:
+        return self.data < self._operand(other)
+
+    def __le__(self, other: object) -> Any:
+        return self.data <= self._operand(other)
+
+    def __gt__(self, other: object) -> Any:
+        return self.data > self._operand(other)
+
+    def __ge__(self, other: object) -> Any:
+        return self.data >= self._operand(other)
+
+    __hash__ = object.__hash__
 
     def __repr__(self) -> str:
         height, width = self.shape
         return f"<{type(self).__name__} {width}x{height}, {len(self.regions())} regions>"
 
+    def _operand(self, other: object) -> object:
+        if isinstance(other, str):
+            raise UsageError(f"A map holds numbers. For the pixels of {other!r}, use result.mask({other!r}).")
+        return self.placed(np.array(other)) if isinstance(other, Map | np.ndarray) else other
+
+
+class DenseMap(Map):
+    """One that is stored as its `data`."""
+
+    def __init__(self, data: Array) -> None:
+        self._data: Array | PackedValues = data
+
+    @property
+    def data(self) -> Any:
+        return self._data.unpacked() if isinstance(self._data, PackedValues) else self._data
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        height, width = self._data.shape
+        return height, width
+
+    def patches(self, ids: Iterable[int]) -> Iterator[Patch]:
+        values = as_numpy(self.data)
+        return (mask_patch(values == id) for id in ids)
+
+    def placed(self, values: np.ndarray) -> Any:
+        return placed_like(values, self.data)
+
+    def converted(self, convert: Convert) -> Self:
+        other = copy.copy(self)
+        other._data = convert(self.data)
+        return other
+
+    def pack(self) -> None:
+        if not isinstance(self._data, PackedValues):
+            self._data = PackedValues(self._data)
+
 
 class Things(NamedTuple):
-    """A panoptic map's N countable objects as NumPy arrays, under the names that supervision's Detections takes."""
+    """A map's N countable objects as NumPy arrays, under the names that supervision's Detections takes."""
 
     xyxy: np.ndarray
     """float32 (N, 4): left, top, right and bottom, in the image's pixels."""
@@ -78,21 +142,23 @@ class Things(NamedTuple):
     confidence: np.ndarray
 
 
-class PanopticMap(Map):
-    """`data` holds segment ids from 1, and 0 for void."""
+class SegmentMap(Map):
+    """One whose `data` holds segment ids from 1, and 0 for void."""
 
     summary_key = "segments_info"
-
-    def __init__(self, data: Array, segments_info: list[dict[str, Any]]) -> None:
-        super().__init__(data)
-        self.segments_info = segments_info
-        """Dicts of `id`, `category_id`, `isthing`, `score`, `area` and `bbox` (x, y, width, height)."""
+    segments_info: list[Segment]
+    """Dicts of `id`, `category_id`, `isthing`, `score`, `area` and `bbox` (x, y, width, height)."""
 
     @property
     def segment_ids(self) -> list[int]:
         return sorted(segment["id"] for segment in self.segments_info)
 
-    def segment(self, id: int) -> dict[str, Any]:
+    @property
+    def objects(self) -> list[Segment]:
+        """The entries of `segments_info` that are countable."""
+        return [segment for segment in self.segments_info if segment["isthing"]]
+
+    def segment(self, id: int) -> Segment:
         """The entry of `segments_info` with that `id`."""
         for segment in self.segments_info:
             if segment["id"] == id:
@@ -101,38 +167,41 @@ class PanopticMap(Map):
 
     def segment_mask(self, id: int) -> Any:
         """Boolean (H, W): the pixels of the segment with that `id`. An unknown one raises."""
-        return self.data == self.segment(id)["id"]
+        return self.placed(self.stacked_masks([id])[0])
+
+    def stacked_masks(self, ids: list[int]) -> np.ndarray:
+        """Boolean (N, H, W), for those `ids`."""
+        masks = np.zeros((len(ids), *self.shape), bool)
+        for mask, patch in zip(masks, self.patches(ids), strict=True):
+            mask[patch.place] = patch.mask
+        return masks
 
     def rle(self, id: int) -> dict[str, Any]:
         """The segment with that `id` as a compressed COCO run-length mask."""
-        return encode_rle(as_numpy(self.segment_mask(id)))
+        return encode_rle(next(self.patches([id])), self.shape)
 
     def things(self) -> Things:
         """The countable objects, in the order of `segments_info`."""
-        things = [segment for segment in self.segments_info if segment["isthing"]]
-        boxes = np.array([segment["bbox"] for segment in things], np.float32).reshape(-1, 4)
-        boxes[:, 2:] += boxes[:, :2]
-        ids = np.array([segment["id"] for segment in things], np.int32)
+        objects = self.objects
         return Things(
-            xyxy=boxes,
-            mask=as_numpy(self.data) == ids[:, None, None],
-            class_id=np.array([segment["category_id"] for segment in things], np.int32),
-            confidence=np.array([segment["score"] for segment in things], np.float32),
+            xyxy=corners_of(objects),
+            mask=self.stacked_masks([segment["id"] for segment in objects]),
+            class_id=np.array([segment["category_id"] for segment in objects], np.int32),
+            confidence=np.array([segment["score"] for segment in objects], np.float32),
         )
 
     def regions(self) -> list[Region]:
         regions = []
         earlier_of_class = Counter[int]()
         for segment in self.segments_info:
-            category = segment["category_id"]
-            regions.append(Region(segment["id"], category, segment.get("instance", earlier_of_class[category])))
+            category, track = segment["category_id"], segment.get("instance")
+            shade = earlier_of_class[category] if track is None else track
+            box = segment.get("bbox") if segment.get("isthing") else None
+            regions.append(Region(segment["id"], category, shade, box, segment.get("score"), track))
             earlier_of_class[category] += 1
         return regions
 
-    def region_mask(self, id: int) -> Any:
-        return self.segment_mask(id)
-
-    def summary(self) -> list[dict[str, Any]]:
+    def summary(self) -> list[Segment]:
         return self.segments_info
 
     def class_map(self, ignore_index: int) -> "SemanticMask":
@@ -140,11 +209,27 @@ class PanopticMap(Map):
         for segment in self.segments_info:
             class_of_id[segment["id"]] = segment["category_id"]
         ids = self.data
-        table = class_of_id if isinstance(ids, np.ndarray) else ids.new_tensor(class_of_id)
-        return SemanticMask(table[ids], ignore_index=ignore_index)
+        return SemanticMask(placed_like(class_of_id, ids)[ids], ignore_index=ignore_index)
 
 
-class SemanticMask(Map):
+class PanopticMap(DenseMap, SegmentMap):
+    """Each pixel has one segment."""
+
+    def __init__(self, data: Array, segments_info: list[Segment]) -> None:
+        super().__init__(data)
+        self.segments_info = segments_info
+
+    def segment_mask(self, id: int) -> Any:
+        return self.data == self.segment(id)["id"]
+
+    def patches(self, ids: Iterable[int]) -> Iterator[Patch]:
+        values = as_numpy(self.data)
+        for id in ids:
+            left, top, width, height = self.segment(id).get("bbox") or (0, 0, *self.shape[::-1])
+            yield Patch(top, left, values[top : top + height, left : left + width] == id)
+
+
+class SemanticMask(DenseMap):
     """`data` holds class indices, or `ignore_index`."""
 
     summary_key = "classes"
@@ -174,16 +259,13 @@ class SemanticMask(Map):
     def regions(self) -> list[Region]:
         return [Region(index, index) for index in self.classes]
 
-    def region_mask(self, id: int) -> Any:
-        return self.class_mask(id)
-
     def summary(self) -> list[dict[str, Any]]:
         return [{"category_id": index, "area": area} for index, area in self.areas.items()]
 
     def class_map(self, ignore_index: int) -> "SemanticMask":
         return self
 
-    def converted(self, convert: Callable[[Any], Any]) -> Self:
+    def converted(self, convert: Convert) -> Self:
         other = super().converted(convert)
         if self.confidence is not None:
             other.confidence = convert(self.confidence)
@@ -193,3 +275,10 @@ class SemanticMask(Map):
         super().pack()
         if hasattr(self.confidence, "cpu"):
             self.confidence = self.confidence.cpu()
+
+
+def corners_of(segments: list[Segment]) -> np.ndarray:
+    """float32 (N, 4): the left, top, right and bottom of their boxes."""
+    boxes = np.array([segment["bbox"] for segment in segments], np.float32).reshape(-1, 4)
+    boxes[:, 2:] += boxes[:, :2]
+    return boxes

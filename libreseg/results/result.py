@@ -3,8 +3,9 @@
 import copy
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import Any, Literal, Self, overload
 
 import numpy as np
 from PIL import Image
@@ -17,13 +18,16 @@ from libreseg.formats.images import encode_image, format_for
 from libreseg.formats.pixels import BYTES_PER_PIXEL
 from libreseg.formats.text import to_json
 from libreseg.labels import ignore_index_for
-from libreseg.results.maps import Map, PanopticMap, SemanticMask
+from libreseg.results.instances import InstanceMap
+from libreseg.results.maps import Map, PanopticMap, SegmentMap, SemanticMask
+from libreseg.results.movable import Convert, Movable
+from libreseg.results.objects import Boxes, Masks
 
 ImageLoader = Callable[[], Image.Image]
 _NOTEBOOK_SIDE = 1600
 
 
-class Result:
+class Result(Movable):
     """An image, and the map that a model made of it."""
 
     def __init__(
@@ -62,6 +66,21 @@ class Result:
         return self.map if isinstance(self.map, SemanticMask) else None
 
     @property
+    def instances(self) -> InstanceMap | None:
+        """The map of an instance model."""
+        return self.map if isinstance(self.map, InstanceMap) else None
+
+    @cached_property
+    def masks(self) -> Masks | None:
+        """Of the instances, or of a panoptic map's things."""
+        return Masks(self.map, self.map.objects) if isinstance(self.map, SegmentMap) else None
+
+    @property
+    def boxes(self) -> Boxes | None:
+        """In the order of `masks`."""
+        return Boxes(self.map, self.map.objects) if isinstance(self.map, SegmentMap) else None
+
+    @property
     def image(self) -> Image.Image:
         """The upright RGB picture."""
         return self._image if isinstance(self._image, Image.Image) else self._image()
@@ -87,7 +106,7 @@ class Result:
         Args:
             id: A segment's id, or for a semantic result, a class index.
         """
-        mask = Image.fromarray(as_numpy(self.map.region_mask(id)))
+        mask = Image.fromarray(next(self.map.patches([id])).on_image(self.orig_shape))
         if not (box := mask.getbbox()):
             raise UsageError(f"Class {id!r} does not occur in this result.")
         left, top, right, bottom = box
@@ -145,14 +164,6 @@ class Result:
         write_whole(path, encode_image(self.plot(pil=True), format))
         return path
 
-    def cpu(self) -> "Result":
-        """A copy whose map is on the CPU."""
-        return self._converted(lambda values: values.cpu() if hasattr(values, "cpu") else values)
-
-    def numpy(self) -> "Result":
-        """A copy whose map holds NumPy arrays."""
-        return self._converted(as_numpy)
-
     def lighten(self, load_image: ImageLoader | None) -> None:
         """Pack the map, and let go of the picture if it can be had again.
 
@@ -162,8 +173,10 @@ class Result:
         self.map.pack()
         self._image = load_image or self._image
 
-    def _converted(self, convert: Callable[[Any], Any]) -> "Result":
+    def converted(self, convert: Convert) -> Self:
+        """A copy with `convert` applied to each of its map's arrays."""
         result = copy.copy(self)
+        vars(result).pop("masks", None)
         result.map = self.map.converted(convert)
         return result
 

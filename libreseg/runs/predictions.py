@@ -227,7 +227,7 @@ class PredictionRun:
         name = str(PurePosixPath(writer.folder, file_name))
         if isinstance(output.content, bytes):
             self._run.write(_group(key), name, output.content)
-        else:
+        elif output.content is not None:
             self._add_to_movie(item, frame, name, output.content)
         if writer.index_name:
             item.entries.setdefault(writer.index_name, []).append((file_name, output.entry))

@@ -21,8 +21,8 @@ class Output(NamedTuple):
     """One frame's file, not yet named."""
 
     suffix: str
-    content: bytes | Image.Image
-    """A picture is a frame of the video's own movie."""
+    content: bytes | Image.Image | None
+    """A picture is a frame of the video's own movie. With None, there is only the entry."""
     entry: Any = None
     """What the writer's index says about the frame, as JSON values."""
 

@@ -24,6 +24,8 @@ class Window:
     side: int
     resized_hw: tuple[int, int] | None = None
     """The size in which the square is placed, if `image` has not been resized to that yet."""
+    is_mirrored: bool = False
+    """Whether its content is turned left for right. The padding stays where it is."""
 
     @property
     def content_hw(self) -> tuple[int, int]:
@@ -83,6 +85,9 @@ def stack_windows(windows: Sequence[Window], pinned: bool = False) -> Tensor:
     arrays[:] = 0
     for window, array in zip(windows, arrays, strict=True):
         window.paste_into(array)
+        if window.is_mirrored:
+            content = array.view(np.uint32)[:, : window.content_hw[1]]
+            content[:] = content[:, ::-1]
     return batch
 
 

@@ -20,6 +20,9 @@ class FusedLinear(nn.Module):
         if isinstance(layer, Residual):
             scale = layer.scale.detach().to(device, torch.float32)
             weight, bias = weight * scale[:, None], bias * scale
+        self.unit = _unit(weight, bias) if isinstance(layer, Residual) and dtype == torch.float16 else None
+        if self.unit is not None:
+            weight, bias = weight / self.unit[:, None], bias / self.unit
         self.gelu = isinstance(layer, Dense) and layer.gelu
         self.dtype = dtype
         self.weight = self.laid_out(weight.to(dtype))
@@ -35,7 +38,15 @@ class FusedLinear(nn.Module):
 
     def forward(self, x: Tensor, stream: Tensor | None = None) -> Tensor:
         x = self.multiply(x.to(self.dtype))
-        return x if stream is None else stream.add_(x)
+        if stream is None:
+            return x
+        return stream.add_(x) if self.unit is None else stream.addcmul_(x, self.unit)
+
+
+def _unit(weight: Tensor, bias: Tensor) -> Tensor:
+    """A power of two for each output, in which it cannot pass the largest input. So it stays within fp16's range,
+    though the residual stream of a large DINOv3 does not."""
+    return (weight.abs().sum(1) + bias.abs()).clamp(min=1e-12).log2().ceil().exp2()
 
 
 class TorchRuntime(Runtime):

@@ -47,18 +47,32 @@ class Task:
     dataset_type: type[Dataset]
     evaluator_type: type[Evaluator]
     report: Report
+    loose_suffixes: tuple[str, ...] = ()
+    """Those that people use for any segmentation, so that they count only where nothing else gives a task."""
     default_conf: float | None = None
+    val_conf: float | None = None
+    """In place of `default_conf`, for a score that ranks unsure objects too."""
     writer_types: Mapping[str, type[Writer]] = field(default_factory=lambda: COMMON_WRITERS)
     """By the argument of predict that asks for each."""
     make_tracker: Callable[[], Tracker] | None = None
     saved_scorer: SavedScorer | None = None
     also_runs_on: tuple[str, ...] = ()
     """The other tasks whose checkpoints it can decode."""
+    trains_from: tuple[str, ...] = ()
+    """The other tasks whose checkpoints it can decode only once they have been trained for it."""
     needs_things: bool = False
     """Whether a model must say which of its classes are countable."""
+    has_only_things: bool = False
+    """Whether all the classes of its own checkpoints are countable."""
+    finds_objects: bool = False
+    """Whether a query stands for one object to it, rather than adding to the scores of classes."""
+    has_max_det: bool = False
     tiles: bool = False
     """Whether its decoder takes an image in several windows."""
     has_confidence: bool = False
     """Whether its maps can carry each pixel's confidence."""
     trains: bool = False
-    exports: bool = False
+    export_outputs: tuple[str, ...] = ("queries",)
+    """What an exported graph may end in."""
+    exports_by_default: bool = True
+    """If not, `outputs` must be given."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
+from libreseg.data.base import LabelScan
 from libreseg.labels import Labels
 from libreseg.metrics.common import Scores
 from libreseg.results.maps import Map
@@ -13,10 +14,11 @@ from libreseg.results.maps import Map
 class PredictionFile(NamedTuple):
     """What val saves of one image."""
 
-    name: str
-    content: bytes
     entry: Any
     """What the index says about it."""
+    name: str = ""
+    """Of its own file, if it has one."""
+    content: bytes = b""
 
 
 class Evaluator(ABC):
@@ -28,6 +30,8 @@ class Evaluator(ABC):
     def __init__(self, dataset: Any, model_labels: Labels) -> None:
         self.dataset = dataset
         self.labels: Labels = dataset.labels
+        self.scan = LabelScan()
+        """Of the dataset's labels, once they have been read."""
         model_classes = dataset.model_classes(model_labels)
         self.dataset_class_of: dict[int, int] = {}
         """For each of the model's classes that the dataset has."""
@@ -49,6 +53,10 @@ class Evaluator(ABC):
     @abstractmethod
     def truth(self, index: int) -> Map:
         """For drawing."""
+
+    def for_drawing(self, map: Any) -> Map:
+        """A translated map without what is there only to be ranked."""
+        return map
 
     def charts(self, scores: Any) -> dict[str, Image.Image]:
         """By file name: those that only this task has."""

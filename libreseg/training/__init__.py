@@ -1,1 +1,1 @@
-"""Training semantic models: one loop, and a recipe for each family."""
+"""Training: one loop, and a recipe for each family."""

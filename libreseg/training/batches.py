@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from libreseg.data import SemanticDataset
+from libreseg.data.base import TrainingDataset
 from libreseg.training.samples import Sample, Samples
 from libreseg.training.settings import Settings
 
@@ -46,9 +46,9 @@ class _CropSpan(NamedTuple):
 
 
 class Batches:
-    def __init__(self, dataset: SemanticDataset, settings: Settings, short_side: int) -> None:
+    def __init__(self, dataset: TrainingDataset, settings: Settings, short_side: int) -> None:
         self._settings, self._short_side = settings, short_side
-        self._count, self._ignore = len(dataset), dataset.labels.ignore_index
+        self._count, self._padding = len(dataset), dataset.padding_value
         self._samples = Samples(dataset, short_side * _LARGEST_SCALE)
 
     def close(self) -> None:
@@ -65,7 +65,9 @@ class Batches:
         seed = self._settings.seed
         lap, position = divmod(draw, self._count)
         sample = self._samples[int(_order(seed, lap, self._count)[position])]
-        return augmented(sample, self._settings, self._short_side, self._ignore, np.random.default_rng([seed, 1, draw]))
+        return augmented(
+            sample, self._settings, self._short_side, self._padding, np.random.default_rng([seed, 1, draw])
+        )
 
 
 @lru_cache(maxsize=4)
@@ -73,8 +75,8 @@ def _order(seed: int, lap: int, count: int) -> np.ndarray:
     return np.random.default_rng([seed, 0, lap]).permutation(count)
 
 
-def augmented(sample: Sample, settings: Settings, short_side: int, ignore: int, random: np.random.Generator) -> Crop:
-    """A square crop at a random scale, flip and colour. Where the image is too small, black that is ignored."""
+def augmented(sample: Sample, settings: Settings, short_side: int, padding: int, random: np.random.Generator) -> Crop:
+    """A square crop at a random scale, flip and colour. Beyond the image, black with the label `padding`."""
     classes = sample.classes
     scale = math.exp(random.uniform(math.log(_SMALLEST_SCALE), math.log(_LARGEST_SCALE)))
     zoom = short_side / min(classes.shape) * scale
@@ -87,7 +89,7 @@ def augmented(sample: Sample, settings: Settings, short_side: int, ignore: int, 
     direction = -1 if random.random() < 0.5 and settings.flip else 1
 
     side = settings.crop
-    crop = Crop(np.zeros((side, side, 3), np.uint8), np.full((side, side), ignore, np.int32))
+    crop = Crop(np.zeros((side, side, 3), np.uint8), np.full((side, side), padding, np.int32))
     filled = (slice(rows.length), slice(columns.length))
     crop.pixels[filled] = np.asarray(_recolored(piece, random))[:, ::direction]
     crop.classes[filled] = classes[np.ix_(rows.nearest_pixels(), columns.nearest_pixels()[::direction])]

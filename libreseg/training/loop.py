@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from libreseg.data import SemanticDataset
+from libreseg.data.base import TrainingDataset
 from libreseg.evaluation.validation import PartialScores, Validation
 from libreseg.hub.checkpoint import Checkpoint
 from libreseg.hub.reading import read_checkpoint
@@ -21,10 +21,12 @@ from libreseg.inference.pipeline import Pipeline
 from libreseg.loading import make_pipeline, open_runtime
 from libreseg.parallel import ordered_map, spread_indices
 from libreseg.progress import bar, note
+from libreseg.tasks import TASKS
 from libreseg.training.batches import Batches
 from libreseg.training.folder import TrainingFolder
 from libreseg.training.optimizer import Optimizer
 from libreseg.training.process_group import ProcessGroup
+from libreseg.training.scale import crops_per_image
 from libreseg.training.schedule import SAMPLES_SHOWN, Schedule, rate_share
 from libreseg.training.state import RunState
 
@@ -47,19 +49,20 @@ class Workplace:
 
 
 class Trainer:
-    def __init__(self, state: RunState, dataset: SemanticDataset, place: Workplace) -> None:
+    def __init__(self, state: RunState, dataset: TrainingDataset, place: Workplace) -> None:
         self._place, self._dataset = place, dataset
         self._settings, self._progress = settings, progress = state.settings, state.progress
         self._description = replace(state.checkpoint, weights={})
         self._network = state.checkpoint.network().requires_grad_()
-        recipe = state.checkpoint.family.recipe_type(
+        self._task = TASKS[state.checkpoint.task]
+        recipe = state.checkpoint.family.recipe(self._task.finds_objects)(
             self._network, settings.freeze, settings.ce, settings.dice, settings.class_weights
         )
         self._optimizer = Optimizer(recipe, place.group, place.precision, state.moments, progress.scaler)
         view = state.checkpoint.view
         self._short_side = view.short_side if view else settings.imgsz
-        crops_per_image = round((self._short_side / settings.imgsz) ** 2)
-        steps_per_epoch = math.ceil(len(dataset) * crops_per_image / (settings.batch * place.group.size))
+        crops_per_epoch = len(dataset) * crops_per_image(self._short_side, settings.imgsz)
+        steps_per_epoch = math.ceil(crops_per_epoch / (settings.batch * place.group.size))
         self._schedule = Schedule(settings, progress, steps_per_epoch, len(place.validation))
         self._clock_origin = place.began - progress.seconds
         self._losses: list[float] = []
@@ -73,6 +76,8 @@ class Trainer:
         if self._settings.time and not progress.finished:
             progress.validation_cost = progress.validation_cost or self._estimate_validation()
             progress.seconds = self._now()
+            if not progress.step:
+                progress.seconds_to_start = progress.seconds
             if warning := self._schedule.overrun_warning():
                 note(warning, self._place.group.is_main)
         self._train(workers)
@@ -167,7 +172,7 @@ class Trainer:
 
     def _pipeline(self, checkpoint: Checkpoint) -> Pipeline:
         runtime = open_runtime(checkpoint, self._place.group.device, self._place.precision)
-        return make_pipeline(checkpoint, runtime, Options())
+        return make_pipeline(checkpoint, runtime, Options(conf=self._task.val_conf))
 
     def _checkpoint(self) -> Checkpoint:
         return replace(self._description, weights=self._network.state_dict(), training=self._record())

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from libreseg.data import SemanticDataset
+from libreseg.data.base import TrainingDataset
 
 _FOCUS_STEP = 4
 _MEMORY_BYTES = 2**30
@@ -22,6 +22,7 @@ class Sample(NamedTuple):
     pixels: np.ndarray
     """uint8 RGB (H, W, 3)"""
     classes: np.ndarray
+    """The dataset's target, in which an object is like a class of its own."""
     places: dict[int, np.ndarray]
     """For each class, its flat indices in a coarse copy of `classes`."""
 
@@ -87,7 +88,7 @@ class _Spill:
 class Samples:
     """For any number of threads."""
 
-    def __init__(self, dataset: SemanticDataset, longest_short_side: float) -> None:
+    def __init__(self, dataset: TrainingDataset, longest_short_side: float) -> None:
         self._dataset, self._longest_short_side = dataset, longest_short_side
         self._in_memory: dict[int, Sample] = {}
         self._on_disk: dict[int, _SampleOnDisk] = {}
@@ -114,9 +115,9 @@ class Samples:
             return sample
 
     def _decode(self, index: int) -> Sample:
-        image, classes = self._dataset[index]
+        image, classes = self._dataset.image(index), self._dataset.target(index)
         scale = min(1, self._longest_short_side / min(image.size))
         size = (round(image.width * scale), round(image.height * scale))
         mask = Image.fromarray(classes).resize(size, Image.Resampling.NEAREST)
         pixels = np.asarray(image.resize(size, Image.Resampling.BILINEAR))
-        return Sample.of(pixels, np.asarray(mask), self._dataset.labels.ignore_index)
+        return Sample.of(pixels, np.asarray(mask), self._dataset.ignored_value)

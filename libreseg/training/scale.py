@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from libreseg.data import SemanticDataset
-from libreseg.data.base import Dataset, LabelScan
+from libreseg.arrays import areas
+from libreseg.data.base import Dataset, LabelScan, TrainingDataset
+from libreseg.data.instance import BACKGROUND_CODE
 from libreseg.formats.depth import PixelRule, ValueRange, finite_sample, range_of_type, spread
 from libreseg.formats.images import read_deep_values
 from libreseg.inference.view import Detail, TrainedView, detail_features
@@ -25,6 +26,12 @@ _SURVIVAL_SIDE = 768
 _SURVIVAL_CLASSES = 16
 _LEAST_PIXELS = 200
 _GOOD_IOU, _POOR_IOU = 0.85, 0.6
+_OBJECT_MASKS = 32
+_SMALL_PERCENTILE = 25
+_SMALL_OBJECT_SIDE = 24
+"""The network pixels that a small object should have along a side: more than a patch."""
+_OBJECTS_PER_WINDOW = 50
+_LARGEST_OBJECT_ZOOM = 3
 
 
 class _Ranges(NamedTuple):
@@ -50,16 +57,16 @@ def measure_pixel_rule(dataset: Dataset) -> PixelRule:
     return replace(dataset.rule, value_range=(black, white) if fills_its_type or low == high else (low, high))
 
 
-def surviving_side(dataset: SemanticDataset, scan: LabelScan, least: int, natural: int, stride: int) -> int:
+def side_for_classes(dataset: TrainingDataset, scan: LabelScan, least: int, natural: int, stride: int) -> int:
     """The short side, from `least` up, at which masks with `stride` pixels to a cell still hold the labels.
 
     It goes past `natural`, the images' own size for the family, only if they are lost there and twice that saves them.
     """
-    pieces = [_piece(dataset.truth(index)) for index in spread_indices(len(dataset), _SURVIVAL_MASKS)]
+    pieces = [_piece(dataset.target(index)) for index in spread_indices(len(dataset), _SURVIVAL_MASKS)]
     own_side = statistics.median(map(min, scan.sizes_hw))
 
     def survival(side: float) -> float:
-        return _worst_iou(pieces, stride * own_side / side, dataset.labels.ignore_index)
+        return _worst_iou(pieces, stride * own_side / side, dataset.ignored_value)
 
     natural = max(least, natural)
     at_natural = survival(natural)
@@ -69,6 +76,26 @@ def surviving_side(dataset: SemanticDataset, scan: LabelScan, least: int, natura
     while side < natural and survival(side) < min(_GOOD_IOU, 0.95 * at_natural):
         side *= math.sqrt(2)
     return min(round(side), natural)
+
+
+def side_for_objects(dataset: TrainingDataset, scan: LabelScan, window: int) -> int:
+    """The short side at which the small objects are large enough to find, and a window does not hold too many."""
+    sides_for_size: list[float] = []
+    side_for_count = 0.0
+    for index in spread_indices(len(dataset), _OBJECT_MASKS):
+        target = dataset.target(index)
+        object_areas = [area for code, area in areas(target).items() if code > BACKGROUND_CODE]
+        sides_for_size += [min(target.shape) * _SMALL_OBJECT_SIDE / math.sqrt(area) for area in object_areas]
+        objects_per_square = len(object_areas) * min(target.shape) / max(target.shape)
+        side_for_count = max(side_for_count, window * math.sqrt(objects_per_square / _OBJECTS_PER_WINDOW))
+    side_for_size = float(np.percentile(sides_for_size or [0], 100 - _SMALL_PERCENTILE))
+    own_side = statistics.median(map(min, scan.sizes_hw))
+    return round(min(max(side_for_size, side_for_count), _LARGEST_OBJECT_ZOOM * own_side))
+
+
+def crops_per_image(short_side: int, window: int) -> int:
+    """In an epoch: about as many as cover it."""
+    return max(1, round((short_side / window) ** 2))
 
 
 def measure_view(dataset: Dataset, window: int, short_side: int) -> TrainedView:

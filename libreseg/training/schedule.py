@@ -7,8 +7,8 @@ from libreseg.training.settings import Settings
 from libreseg.training.state import Progress
 
 _WARM_UP = 0.05
-_VALIDATION_SHARE = 0.06
-"""Of a `time` budget, the most that validation takes; epochs pass without it to keep to that."""
+_BUDGET_SHARE_OF_ALL_VALIDATIONS = 0.06
+"""Epochs pass without one to keep to this."""
 _VALIDATION_MARGIN = 1.15
 _CHART_SECONDS = 1.5
 _SHORT_EPOCH, _FEW_EPOCHS, _LEAST_LOGGED_STEPS = 20, 2, 5
@@ -39,7 +39,9 @@ class Schedule:
     def done(self) -> float:
         """The share of the run that is over, by whichever of `epochs` and `time` is further on."""
         by_epochs = self.epoch / self.settings.epochs if self.settings.epochs else 0
-        by_time = self.progress.seconds / self._training_seconds if self.settings.time else 0
+        start = self.progress.seconds_to_start
+        spent, allowed = self.progress.seconds - start, max(1e-9, self._training_seconds - start)
+        by_time = spent / allowed if self.settings.time else 0
         return max(by_epochs, by_time)
 
     @property
@@ -54,7 +56,8 @@ class Schedule:
     def should_validate(self) -> bool:
         """At an epoch's end."""
         progress = self.progress
-        affordable = progress.validation_spent + progress.validation_cost <= _VALIDATION_SHARE * progress.seconds
+        spent_by_then = progress.validation_spent + progress.validation_cost
+        affordable = spent_by_then <= _BUDGET_SHARE_OF_ALL_VALIDATIONS * progress.seconds
         return progress.finished or not self.settings.time or affordable
 
     def overrun_warning(self) -> str | None:

@@ -19,6 +19,8 @@ Moments = dict[int, dict[str, Tensor]]
 class Progress(msgspec.Struct):
     step: int = 0
     seconds: float = 0.0
+    seconds_to_start: float = 0.0
+    """Of those, the ones before the first step."""
     validation_cost: float = 0.0
     """The seconds that the next validation is expected to take."""
     validation_spent: float = 0.0

@@ -2,15 +2,14 @@
 
 import time
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import torch
 
-from libreseg.data import SemanticDataset
-from libreseg.data.base import Dataset, LabelScan
+from libreseg.data.base import Dataset, TrainingDataset
 from libreseg.data.config import DatasetConfig
 from libreseg.errors import DataError, UsageError, require_count
 from libreseg.evaluation.validation import Validation
@@ -19,14 +18,15 @@ from libreseg.formats.depth import PixelRule
 from libreseg.progress import note
 from libreseg.runs.location import RunLocation
 from libreseg.runtimes.memory import explaining_out_of_memory
-from libreseg.tasks import TASKS, Task
+from libreseg.tasks import Task
 from libreseg.training.folder import TrainingFolder, WeightNames, find_run
 from libreseg.training.initial import InitialModel
 from libreseg.training.loop import Trainer, Workplace
-from libreseg.training.plan import Sizes, choose_config, choose_sizes, new_state
+from libreseg.training.plan import Planner, Sizes
 from libreseg.training.process_group import ProcessGroup
 from libreseg.training.scale import measure_pixel_rule
 from libreseg.training.settings import Overrides, resumed_settings
+from libreseg.training.start import new_state
 from libreseg.training.state import RunState, read_settings, read_state
 
 
@@ -56,7 +56,7 @@ def train(request: TrainRequest) -> dict[str, Any]:
 
 def _train(request: TrainRequest, group: ProcessGroup, stack: ExitStack, began: float) -> dict[str, Any]:
     model, verbose = request.model, request.verbose and group.is_main
-    task = TASKS[model.checkpoint.task]
+    task = model.task
     names = WeightNames.of(task)
     data = None if request.data is None else str(DatasetConfig(request.data).file)
     resumed = group.on_main(lambda: find_run(model.name, data, request.location, task)) if request.resume else None
@@ -65,9 +65,9 @@ def _train(request: TrainRequest, group: ProcessGroup, stack: ExitStack, began: 
     assert data
 
     dataset = task.dataset_type(data, "train")
-    assert isinstance(dataset, SemanticDataset)
+    assert isinstance(dataset, TrainingDataset)
     scan = dataset.scan_labels(verbose)
-    _require_something_to_learn(dataset, scan)
+    dataset.require_something_to_learn(scan)
 
     if resumed:
         path, folder = resumed, _claim(resumed, task, True, group, stack)  # first, so that no other run moves it on
@@ -80,13 +80,11 @@ def _train(request: TrainRequest, group: ProcessGroup, stack: ExitStack, began: 
         dataset.rule = PixelRule(dataset.rule.bands or model.checkpoint.rule.bands)
         dataset.rule = measure_pixel_rule(dataset)
         validation = Validation(task, data, "val", dataset.labels, dataset.rule, verbose)
-        sizes = group.on_main(lambda: choose_sizes(model, dataset, scan, validation.scan, request.overrides))
-        config = group.on_main(lambda: choose_config(model, dataset, sizes, request.overrides))
-        model = replace(model, checkpoint=replace(model.checkpoint, config=config))
-        state = new_state(model, task, dataset, sizes, request.overrides)
+        plan = group.on_main(Planner(model, dataset, scan, validation.scan, request.overrides).plan)
+        state = new_state(model, dataset, plan, request.overrides)
         path = group.on_main(request.location.create)
         folder = _claim(path, task, False, group, stack)
-        note(_choices(sizes, dataset.rule), verbose)
+        note(_choices(plan.sizes, dataset.rule), verbose)
 
     place = Workplace(group, model.precision, validation, folder, path / names.best, began, verbose)
     Trainer(state, dataset, place).run(request.workers)
@@ -104,17 +102,6 @@ def _claim(path: Path, task: Task, resumed: bool, group: ProcessGroup, stack: Ex
     claimed: list[TrainingFolder] = []
     group.on_main(lambda: claimed.append(stack.enter_context(closing(TrainingFolder(path, task, resumed)))))
     return claimed[0] if claimed else None
-
-
-def _require_something_to_learn(dataset: Dataset, scan: LabelScan) -> None:
-    split = f"the train split of {dataset.config.file}"
-    if not scan.amounts:
-        raise DataError(f"Every pixel of {split} is ignored. Check its masks.")
-    if len(scan.amounts) == 1:
-        only = dataset.labels.names[next(iter(scan.amounts))]
-        raise DataError(
-            f"The labels of {split} have only one class, {only!r}, so there is nothing to learn. Check them."
-        )
 
 
 def _choices(sizes: Sizes, rule: PixelRule) -> str:

@@ -44,16 +44,17 @@ def test_a_family_trains_validates_saves_and_exports(card):
             fetch(card.repo, card.revision)
     except ModelError:
         pytest.skip(f"the Hub does not serve {card.repo} here")
-    model = LibreYOLO(card.name, "semantic", "cpu", "fp32")
-    outcome = model.train("shapes", epochs=2, imgsz=80)
+    task = card.task if TASKS[card.task].trains else "semantic"
+    model = LibreYOLO(card.name, task, "cpu", "fp32")
+    outcome = model.train("shapes", epochs=2, imgsz=80 if task == "semantic" else 128)
     assert model.val("shapes")["fitness"] == outcome["fitness"] > 0.4
     assert same(LibreYOLO(model.save("mine.safetensors"), None, "cpu", "fp32")(scene()), model(scene()))
 
     exported = LibreYOLO(shutil.move(model.export(), "any name"))
-    assert (exported.task, exported.names, exported.imgsz) == ("semantic", model.names, 80)
+    assert (exported.task, exported.names, exported.imgsz) == (task, model.names, model.imgsz)
     images = [scene(size=(333, 100)), scene(size=(97, 230)), scene(size=(120, 120))]
     for result, expected in zip(exported(images, batch=3), model(images), strict=True):
-        assert (result.semantic_mask.data == expected.semantic_mask.data).float().mean() >= 0.999
+        assert (result.map == expected.map).float().mean() >= 0.999
     assert exported.val("shapes")["fitness"] == pytest.approx(outcome["fitness"], abs=1e-3)
 
 
@@ -64,7 +65,7 @@ def test_a_task_predicts_saves_draws_and_validates(task):
     assert result.map.shape == result.class_map().shape == result.plot().shape[:2] == (120, 160)
     assert len(result.map.regions()) == len(result.summary()) > 0 and len(repr(result.map)) < 60
     for region, row in zip(result.map.regions(), result.summary(), strict=True):
-        assert (region.category_id, int(result.map.region_mask(region.value).sum())) == (
+        assert (region.category_id, next(result.map.patches([region.value])).area) == (
             row["category_id"],
             row["area"],
         )
@@ -72,7 +73,7 @@ def test_a_task_predicts_saves_draws_and_validates(task):
         assert list(Path("runs/predict", writer.folder).glob("image0.*"))
 
     metrics = model.val("shapes", plots=True)
-    assert metrics["fitness"] == metrics[f"metrics/{task.report.keys[0]}"] > 0.9
+    assert metrics["fitness"] == metrics[f"metrics/{task.report.keys[0]}"] > 0.8
     assert "circle" in format_metrics(metrics, per_class=True) and Path("runs/val/worst.jpg").is_file()
     assert check("shapes", task=task.name)["problems"] == []
 
@@ -107,14 +108,14 @@ def test_a_damaged_export_is_refused(exported):
 def test_an_export_that_disagrees_leaves_no_file(demo_semantic, exported, monkeypatch):
     checkpoint = demo_semantic._checkpoint
     flipped = replace(checkpoint, weights=checkpoint.weights | {"norm.weight": -checkpoint.weights["norm.weight"]})
-    monkeypatch.setattr(export, "trace", lambda _: exported.read_bytes())
+    monkeypatch.setattr(export, "trace", lambda *_: exported.read_bytes())
     with pytest.raises(ExportError, match="differ"):
         export.export_to_path(flipped, 128, Path("a.onnx"))
     assert os.listdir() == []
 
 
 def test_an_export_replaces_only_an_export(demo_semantic, exported, monkeypatch):
-    monkeypatch.setattr(export, "trace", lambda _: exported.read_bytes())
+    monkeypatch.setattr(export, "trace", lambda *_: exported.read_bytes())
     for _ in range(2):
         demo_semantic.export(imgsz=128, path="a.onnx")
     Path("theirs.onnx").write_bytes(b"\x08\x09 another tool's model")

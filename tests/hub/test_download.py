@@ -129,12 +129,12 @@ for repo in sys.argv[1:]:
     hub.files["config.json"] = json.dumps(config | {"id2label": dict(enumerate(map(str, range(133))))}).encode()
     hub.files["preprocessor_config.json"] = json.dumps({"size": {"shortest_edge": 96}}).encode()
     hub.by_repo = {
-        "giant-sem": {"config.json": json.dumps(config | {"use_swiglu_ffn": True}).encode()},
+        "relu-sem": {"config.json": json.dumps(config | {"hidden_act": "relu"}).encode()},
         "unnamed-sem": {"config.json": json.dumps(config).encode()},
         "bicubic-sem": {"preprocessor_config.json": b'{"resample": 3}'},
     }
     repos = [f"me/{name}" for name in (*hub.by_repo, "taskless", "good-sem")]
     lines = python(code, *repos, env=hub.env).stdout.splitlines()
-    for line, expected in zip(lines, ["use_swiglu_ffn", "names=", "resample", "task=", "96"], strict=True):
+    for line, expected in zip(lines, ["hidden_act", "names=", "resample", "task=", "96"], strict=True):
         assert expected in line
     assert [request[0] for request in hub.requests if request[2] == "model.safetensors"].count("GET") == 1

@@ -81,7 +81,7 @@ def test_a_preprocessors_geometry_is_kept(theirs):
         ("preprocessor_config", {"image_mean": "grey"}, "image_mean"),
         ("config", {"model_type": "mask2former"}, "model_type"),
         ("config", {"hidden_act": "gelu_new"}, "hidden_act"),
-        ("config", {"layer_norm_eps": 1e-5}, "layer_norm_eps"),
+        ("config", {"rope_parameters": {"rope_type": "yarn"}}, "rope_parameters"),
         ("config", {"use_swiglu_ffn": True}, "use_swiglu_ffn"),
         ("config", {"num_upscale_blocks": 3}, "num_upscale_blocks"),
         ("config", {"num_blocks": 2}, "num_blocks"),

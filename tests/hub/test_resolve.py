@@ -26,11 +26,13 @@ def stored(name, content):
 
 @pytest.mark.parametrize("card", cards(), ids=lambda card: card.name)
 def test_every_card_is_whole(card):
-    assert find_card(f"{card.name.upper()}.PT") is card and task_in_name(card.name) is TASKS[card.task]
+    assert find_card(f"{card.name.upper()}.PT") is card
+    assert card.prompted or task_in_name(card.name) is TASKS[card.task]
     assert card.revision == "main" or len(card.revision) == 40
     if card.labels:
         labels = label_set(card.labels)
-        assert len(set(labels.names)) == len(labels) and 0 < len(labels.things) < len(labels)
+        assert len(set(labels.names)) == len(labels) and 0 < len(labels.things) <= len(labels)
+        assert (len(labels.things) == len(labels)) == TASKS[card.task].has_only_things
 
 
 @pytest.mark.parametrize(
@@ -64,8 +66,12 @@ def test_a_task_is_never_guessed(weights):
         LibreYOLO(stored("x-sem.pt", libreyolo | {"task": "panoptic"}))
     with pytest.raises(UsageError, match="is a semantic model"):
         LibreYOLO(stored("x-sem.pt", libreyolo), "panoptic")
-    with pytest.raises(ModelError, match="'segment' checkpoint"):
-        LibreYOLO(stored("x.pt", libreyolo | {"task": "segment"}))
+    with pytest.raises(ModelError, match="'detect' checkpoint"):
+        LibreYOLO(stored("x.pt", libreyolo | {"task": "detect"}))
+    for name, more in (("x.pt", {"task": "segment"}), ("x-seg.pt", {})):
+        model = LibreYOLO(stored(name, libreyolo | more))
+        assert (model.task, model._labels.things) == ("instance", (0, 1, 2, 3))
+    assert LibreYOLO("x-seg.pt", "semantic")._checkpoint.trained_for == ""
     assert LibreYOLO("told.pt", "semantic")._checkpoint.fit == "pad"
 
 
@@ -140,12 +146,6 @@ def test_pickled_code_is_not_run():
     with pytest.raises(ModelError, match="pickled"):
         LibreYOLO(stored("x-panoptic.pt", {"model": Payload()}))
     assert not os.path.exists("ran")
-
-
-def test_a_panoptic_model_neither_trains_nor_exports(demo):
-    for method in (demo.train, demo.export):
-        with pytest.raises(NotImplementedError, match="predict, val and save"):
-            method()
 
 
 def test_a_card_is_read_with_its_types():

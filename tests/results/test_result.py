@@ -13,7 +13,7 @@ from libreseg.drawing import overlay
 from libreseg.drawing.colors import class_color, instance_color
 from libreseg.drawing.text import caption
 from libreseg.results.maps import PanopticMap
-from libreseg.tasks.panoptic.tracking import ThingTracker
+from libreseg.tasks.tracking import ThingTracker
 
 
 def boxes(*placed, size=(200, 300)):
@@ -130,6 +130,6 @@ def test_an_object_keeps_its_colour_through_reordering_and_a_gap():
     tracker = ThingTracker()
     for frame in frames:
         tracker.update(frame)
-    assert [[s["instance"] for s in frame.segments_info] for frame in frames] == [[0, 1], [1, 0], [1], [2, 0, 0]]
+    assert [[s["instance"] for s in frame.segments_info] for frame in frames] == [[1, 2], [2, 1], [2], [3, 1, 4]]
     first, second = (Result(Image.new("RGB", (300, 200)), f, {0: "a"}).plot(labels=False) for f in frames[:2])
     assert (first[30, 30] == second[30, 30]).all() and (first[30, 30] != first[120, 120]).any()

@@ -27,8 +27,8 @@ from libreseg.tasks.semantic.decoder import SemanticDecoder
 from libreseg.training import plan, samples
 from libreseg.training.batches import Batches
 from libreseg.training.initial import InitialModel
-from libreseg.training.plan import Sizes, choose_config
-from libreseg.training.scale import surviving_side
+from libreseg.training.plan import Planner
+from libreseg.training.scale import side_for_classes
 from libreseg.training.settings import Settings
 
 
@@ -88,7 +88,7 @@ def test_thermal_frames_train_as_well_as_a_photo_and_the_model_keeps_their_range
 )
 def test_the_scale_is_the_least_at_which_the_labels_survive(width, stride, expected):
     dataset = SemanticDataset(write_cracks(2, 1536, width), "all")
-    assert surviving_side(dataset, dataset.scan_labels(False), 512, 1536, stride) == pytest.approx(expected, rel=0.06)
+    assert side_for_classes(dataset, dataset.scan_labels(False), 512, 1536, stride) == pytest.approx(expected, rel=0.06)
 
 
 @pytest.mark.slow
@@ -206,7 +206,7 @@ def test_a_fitted_head_is_useful_before_the_first_step(demo):
     }
     network.load_state_dict(encoder, strict=False)
     batches = Batches(SemanticDataset("shapes", "train"), Settings("", "", 4, 192, 192, 1, 0), 192)
-    EOMT.recipe_type(network).start_head(map(batches, range(6)), fine_tuning=False)
+    EOMT.class_recipe(network).start_head(map(batches, range(6)), fine_tuning=False)
 
     Path("fitted").write_bytes(
         replace(demo._checkpoint, config=config, weights=network.state_dict(), task="semantic", fit="windows").encode()
@@ -224,10 +224,12 @@ def test_a_fitted_head_is_useful_before_the_first_step(demo):
 def test_a_short_run_gets_a_query_per_class_and_a_long_one_free_queries(length, is_short, demo, monkeypatch):
     monkeypatch.setattr(plan, "initial_network", lambda *_: demo._checkpoint.network())  # in place of a download
     tiny = {"width": 32, "depth": 2, "heads": 2, "query_blocks": 1, "query_per_class": True}
-    model = InitialModel("tiny", Checkpoint(EOMT, tiny, imgsz=0), None, torch.device("cpu"), "fp32")
-    config = choose_config(model, SemanticDataset("shapes", "train"), Sizes(64, 64, ""), length)
+    model = InitialModel("tiny", Checkpoint(EOMT, tiny, imgsz=0, task="semantic"), None, torch.device("cpu"), "fp32")
+    dataset = SemanticDataset("shapes", "train")
+    scan = dataset.scan_labels(verbose=False)
+    config = Planner(model, dataset, scan, scan, length | {"imgsz": 64}).plan().config
     assert config["query_per_class"] == is_short
-    assert EOMT.recipe_type.config_for(config, 5)["queries"] == (5 if is_short else 32)
+    assert EOMT.class_recipe.config_for(config, 5)["queries"] == (5 if is_short else 32)
 
 
 def test_a_run_records_itself_and_logs_often_enough_to_draw(dataset):

@@ -6,8 +6,9 @@ import torch
 import torch.nn.functional as F
 
 from libreseg import LibreYOLO
-from libreseg.families.eomt.recipe import EomtRecipe, resized_kernel
-from libreseg.families.losses import LossWeights, pixel_loss, set_loss, soft_targets
+from libreseg.families.eomt.class_recipe import ClassRecipe
+from libreseg.families.eomt.recipe import resized_kernel
+from libreseg.families.losses import LossWeights, ObjectTargets, pixel_loss, set_loss, soft_targets
 from libreseg.labels import Labels
 from libreseg.training.batches import augmented
 from libreseg.training.initial import InitialModel, initial_network
@@ -71,8 +72,7 @@ def test_set_loss_equals_the_best_of_all_assignments(seed):
     found = set_loss(
         classes[None],
         masks[None],
-        soft_targets(target[None], 4, 1),
-        torch.arange(4)[None],
+        ObjectTargets.of_classes(soft_targets(target[None], 4, 1)),
         LossWeights(1, 1, torch.ones(4)),
     )
     torch.testing.assert_close(found, expected)
@@ -81,7 +81,7 @@ def test_set_loss_equals_the_best_of_all_assignments(seed):
 def test_a_rebuilt_head_keeps_the_classes_that_stay():
     checkpoint = LibreYOLO("demo-panoptic", "semantic")._checkpoint
     start = InitialModel("demo", checkpoint, None, torch.device("cpu"), "fp32")
-    recipe = EomtRecipe(initial_network(start, Labels(("moon", "Circle")), 96))
+    recipe = ClassRecipe(initial_network(start, Labels(("moon", "Circle")), 96))
     assert torch.equal(recipe.network.class_head.weight[1:], checkpoint.weights["class_head.weight"][[2, 5]].float())
     rates = {parameter: group["share"] for group in recipe.parameter_groups() for parameter in group["params"]}
     by_depth = [rates[block.fc1.weight] for block in recipe.network.blocks] + [rates[recipe.network.queries]]

@@ -14,14 +14,16 @@ from libreseg.families.eomt.keys import patch_matrix, renamed
 from libreseg.families.eomt.network import NORM_EPS, PATCH
 from libreseg.families.network import IMAGENET_MEAN, IMAGENET_STD, NetworkState, Weights
 
+_DINOV3 = "eomt_dinov3"
+MODEL_TYPES = ("eomt", _DINOV3)
+
 _HEAD_WIDTH = 64
+_ROTARY_BASE = 100.0
+_GELU, _SILU = ("gelu", "gelu_python"), ("silu", "swish")
 _FIXED_SETTINGS = {
-    "hidden_act": ("gelu", "gelu_python"),
-    "layer_norm_eps": (NORM_EPS,),
     "patch_size": (PATCH, [PATCH, PATCH]),
     "num_channels": (3,),
     "num_upscale_blocks": (2,),
-    "use_swiglu_ffn": (False,),
     "quantization_config": (None,),
 }
 """Fields of transformers' config.json, and the values that our network has."""
@@ -31,7 +33,6 @@ _SIZE_SETTINGS = {
     "num_blocks": "query_blocks",
     "num_queries": "queries",
     "num_register_tokens": "registers",
-    "mlp_ratio": "mlp_ratio",
 }
 """Fields that the weights' shapes give too, and our names for them."""
 
@@ -43,7 +44,10 @@ def recognises(tensors: Mapping[str, Tensor]) -> bool:
 
 
 def check_settings(settings: Mapping[str, Any]) -> None:
-    for key, supported in _FIXED_SETTINGS.items():
+    activations = _GELU + _SILU if settings.get("use_gated_mlp") else _GELU
+    if (settings.get("rope_parameters") or {}).get("rope_type", "default") != "default":
+        raise ValueError(f"its config has rope_parameters={settings['rope_parameters']!r}, which is not supported")
+    for key, supported in (_FIXED_SETTINGS | {"hidden_act": activations}).items():
         if key in settings and settings[key] not in supported:
             raise ValueError(f"its config has {key}={settings[key]!r}, and only {supported[0]!r} is supported")
     size = settings.get("image_size")
@@ -55,10 +59,11 @@ def convert(
     foreign: Mapping[str, Tensor], settings: Mapping[str, Any], normalisation: Normalisation | None
 ) -> Converted:
     weights = renamed(foreign)
-    if "positions" not in weights:
-        raise ValueError("it has no position table, like the DINOv3 files, which are differences from gated weights")
-    if any(re.search(r"\.(weights_in|w12|fc1_g)\.", key) for key in weights):
-        raise ValueError("it has a SwiGLU MLP (use_swiglu_ffn), which is not supported")
+    if "positions" not in weights and settings.get("model_type") != _DINOV3:
+        raise ValueError(
+            "it has no position table and no config.json. The authors' own DINOv3 files are differences from gated "
+            "weights: use a folder or repo in transformers' layout"
+        )
     if weights["patches.weight"].shape[1:] != (3, PATCH, PATCH):
         raise ValueError(f"its patches have the shape {tuple(weights['patches.weight'].shape[1:])}, not (3, 16, 16)")
     masking = weights.pop("attn_mask_probs")
@@ -85,14 +90,44 @@ def convert(
         "heads": settings.get("num_attention_heads", max(1, width // _HEAD_WIDTH)),
         "query_blocks": len(masking),
         "queries": queries,
-        "grid": _grid(weights["positions"], settings.get("image_size")),
+        **_position_config(weights, settings),
         "registers": len(weights["registers"]),
-        "mlp_ratio": len(weights["blocks.0.fc1.weight"]) // width,
+        **_mlp_config(weights, settings),
     }
+    if settings.get("layer_norm_eps", NORM_EPS) != NORM_EPS:
+        config["norm_eps"] = settings["layer_norm_eps"]
     for key, ours in _SIZE_SETTINGS.items():
         if settings.get(key, config[ours]) != config[ours]:
             raise ValueError(f"its config has {key}={settings[key]!r}, but its weights have {config[ours]}")
     return Converted(NetworkState(config, weights), config["grid"] * PATCH)
+
+
+def _position_config(weights: Weights, settings: Mapping[str, Any]) -> dict[str, Any]:
+    size = settings.get("image_size")
+    side = size[0] if isinstance(size, list | tuple) else size
+    if "positions" in weights:
+        return {"grid": _grid(weights["positions"], side)}
+    if side is None:
+        raise ValueError("its config has no image_size")
+    rotary = settings.get("rope_parameters") or settings
+    return {"grid": side // PATCH, "rotary_base": float(rotary.get("rope_theta", _ROTARY_BASE))}
+
+
+def _mlp_config(weights: Weights, settings: Mapping[str, Any]) -> dict[str, Any]:
+    width, hidden = weights["blocks.0.fc2.weight"].shape
+    is_gated = len(weights["blocks.0.fc1.weight"]) == 2 * hidden
+    for key in ("use_swiglu_ffn", "use_gated_mlp"):
+        if settings.get(key) and not is_gated:
+            raise ValueError(f"its config has {key}=True, but its weights have no gates")
+    if is_gated:  # on DINOv3 `hidden_act` is the gate's and the heads'; on DINOv2 it is only the heads'
+        is_silu = settings.get("hidden_act") in _SILU
+        gate = "gelu" if settings.get("use_gated_mlp") and not is_silu else "silu"
+        return {"mlp_gate": gate, "silu_heads": is_silu, "mlp_width": hidden}
+    if hidden % width:
+        return {"mlp_width": hidden}
+    if settings.get("mlp_ratio", hidden // width) != hidden // width:
+        raise ValueError(f"its config has mlp_ratio={settings['mlp_ratio']!r}, but its weights have {hidden // width}")
+    return {"mlp_ratio": hidden // width}
 
 
 def _with_normalisation(weights: Weights, normalisation: Normalisation) -> Weights:
@@ -107,12 +142,11 @@ def _with_normalisation(weights: Weights, normalisation: Normalisation) -> Weigh
     }
 
 
-def _grid(positions: Tensor, stated_size: Any) -> int:
+def _grid(positions: Tensor, stated_size: int | None) -> int:
     """The side of the position table, which must be a square."""
     count, side = len(positions), math.isqrt(len(positions))
     if stated_size is not None:
-        stated = stated_size[0] if isinstance(stated_size, list | tuple) else stated_size
-        if (stated // PATCH) ** 2 != count:
+        if (stated_size // PATCH) ** 2 != count:
             raise ValueError(f"it states an image_size of {stated_size!r}, but has positions for {count} patches")
     elif (columns := _row_length(positions)) ** 2 != count:
         size = f"{count // columns * PATCH}x{columns * PATCH}"

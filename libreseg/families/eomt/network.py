@@ -1,13 +1,14 @@
 """The EoMT network, in plain torch."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from libreseg.families.eomt.positions import Rotation, resampled_positions, rotary_angles
 from libreseg.families.layers import Attention, Dense, Residual
 from libreseg.families.network import Network, NetworkConfig, NetworkState, normalised
 
@@ -21,19 +22,30 @@ class EomtConfig(NetworkConfig, frozen=True):
     width: _Size
     depth: Annotated[int, msgspec.Meta(ge=1, le=256)]
     heads: _Size
-    query_blocks: _Size
-    """How many of the last blocks carry the queries."""
+    query_blocks: Annotated[int, msgspec.Meta(ge=0, le=256)]
+    """How many of the last blocks carry the queries. With 0, patches serve as queries: see `patch_queries.py`."""
     queries: _Size
     grid: _Size
-    """Patches along a side of the position table."""
+    """Patches along a side of the input that it was trained on, and of the position table."""
     registers: Annotated[int, msgspec.Meta(ge=0, le=256)] = 4
     mlp_ratio: _Size = 4
     query_per_class: bool = False
     """Whether query c always stands for class c. Only training makes use of it."""
+    rotary_base: Annotated[float, msgspec.Meta(gt=0, le=1e9)] | None = None
+    """For rotary positions in place of the table."""
+    mlp_gate: Literal["silu", "gelu"] | None = None
+    """The activation of a gated MLP. With "silu" it is a SwiGLU."""
+    silu_heads: bool = False
+    """SiLU in place of GELU in the upscaling and the mask head."""
+    mlp_width: _Size | None = None
+    """Where it is not `mlp_ratio` times the width."""
+    norm_eps: Annotated[float, msgspec.Meta(gt=0, lt=1)] = NORM_EPS
 
     def __post_init__(self) -> None:
         if self.width % self.heads:
             raise ValueError(f"{self.heads} heads do not divide a width of {self.width}")
+        if self.rotary_base and self.width // self.heads % 4:
+            raise ValueError("rotary positions need a head's width to be a multiple of 4")
         if self.query_blocks > self.depth:
             raise ValueError(f"{self.query_blocks} query blocks are more than all {self.depth}")
 
@@ -41,40 +53,57 @@ class EomtConfig(NetworkConfig, frozen=True):
 class Block(nn.Module):
     def __init__(self, config: EomtConfig) -> None:
         super().__init__()
-        width, hidden = config.width, config.width * config.mlp_ratio
-        self.heads = config.heads
-        self.norm1 = nn.LayerNorm(width, NORM_EPS)
+        width, hidden = config.width, config.mlp_width or config.width * config.mlp_ratio
+        self.heads, self.gate = config.heads, config.mlp_gate
+        self.norm1 = nn.LayerNorm(width, config.norm_eps)
         self.qkv = Dense(width, 3 * width)
         self.attention = Attention()
         self.proj = Residual(width, width)
-        self.norm2 = nn.LayerNorm(width, NORM_EPS)
-        self.fc1 = Dense(width, hidden, gelu=True)
+        self.norm2 = nn.LayerNorm(width, config.norm_eps)
+        self.fc1 = Dense(width, 2 * hidden) if self.gate else Dense(width, hidden, gelu=True)
         self.fc2 = Residual(hidden, width)
 
-    def forward(self, tokens: Tensor, wanted: Tensor | None = None) -> Tensor:
+    def forward(self, tokens: Tensor, rotation: Rotation | None, wanted: Tensor | None = None) -> Tensor:
         """Update tokens (B, N, width). All are attended to; only those at `wanted` come back."""
         by_head = self.qkv(self.norm1(tokens)).unflatten(-1, (3, self.heads, -1))
         q, k, v = by_head.permute(2, 0, 3, 1, 4).unbind()
+        if rotation:
+            q, k = rotation(q), rotation(k)
         if wanted is not None:
             tokens, q = tokens[:, wanted], q[:, :, wanted]
         tokens = self.proj(self.attention(q, k, v), tokens)
-        return self.fc2(self.fc1(self.norm2(tokens)), tokens)
+        hidden = self.fc1(self.norm2(tokens))
+        if self.gate:
+            gates, values = hidden.chunk(2, -1)
+            hidden = (F.silu(gates) if self.gate == "silu" else F.gelu(gates)) * values
+        return self.fc2(hidden, tokens)
 
 
 class Upscale(nn.Module):
     """Doubles a (B, H, W, width) grid. A 2x2 transposed convolution of stride 2 is a matrix product."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, silu: bool) -> None:
         super().__init__()
-        self.expand = Dense(width, 4 * width, gelu=True)
+        self.expand = Dense(width, 4 * width, gelu=not silu)
+        self.activation = nn.SiLU() if silu else nn.Identity()
         self.smooth = nn.Conv2d(width, width, 3, padding=1, groups=width, bias=False)
         self.norm = nn.LayerNorm(width, NORM_EPS)
 
     def forward(self, grid: Tensor) -> Tensor:
         _, rows, columns, width = grid.shape
-        grid = self.expand(grid).unflatten(-1, (2, 2 * width))  # each cell's upper and lower pair of new cells
+        grid = self.activation(self.expand(grid))
+        grid = grid.unflatten(-1, (2, 2 * width))  # each cell's upper and lower pair of new cells
         grid = grid.transpose(2, 3).reshape(-1, 2 * rows, 2 * columns, width)
         return self.norm(self.smooth(grid.permute(0, 3, 1, 2)).permute(0, 2, 3, 1))
+
+
+class Tokens(NamedTuple):
+    """After the final norm."""
+
+    queries: Tensor
+    """(B, Q, width)"""
+    patches: Tensor
+    """(B, rows, columns, width)"""
 
 
 class Eomt(Network):
@@ -87,46 +116,67 @@ class Eomt(Network):
         self.config = config
         width = config.width
         self.patches = Dense(PATCH * PATCH * 3, width)
-        self.positions = _embedding(config.grid**2, width)
+        if not config.rotary_base:
+            self.positions = _embedding(config.grid**2, width)
         self.class_token = _embedding(1, width)
         self.registers = _embedding(config.registers, width)
-        self.queries = _embedding(config.queries, width)
+        if config.query_blocks:
+            self.queries = _embedding(config.queries, width)
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.depth))
-        self.norm = nn.LayerNorm(width, NORM_EPS)
+        self.norm = nn.LayerNorm(width, config.norm_eps)
         self.class_head = nn.Linear(width, config.classes + 1)
+        activation = nn.SiLU if config.silu_heads else nn.GELU
         self.mask_head = nn.Sequential(
-            nn.Linear(width, width), nn.GELU(), nn.Linear(width, width), nn.GELU(), nn.Linear(width, width)
+            nn.Linear(width, width), activation(), nn.Linear(width, width), activation(), nn.Linear(width, width)
         )
-        self.upscale = nn.Sequential(Upscale(width), Upscale(width))
+        self.upscale = nn.Sequential(Upscale(width, config.silu_heads), Upscale(width, config.silu_heads))
 
     def forward(
         self, pixels: Tensor, content_hw: tuple[int, int] | None = None, least_score: float | None = None
     ) -> tuple[Tensor, Tensor]:
-        grid = pixels.shape[1] // PATCH
+        return self.answer(self.encode(pixels, content_hw), least_score)
+
+    def encode(
+        self, pixels: Tensor, content_hw: tuple[int, int] | None = None, crop_origin: tuple[int, int] | None = None
+    ) -> Tokens:
+        """With `crop_origin`, a patch's row and column, the pixels are a part of an input of the config's size."""
+        config, grid = self.config, pixels.shape[1] // PATCH
         rows, columns = (_patches_needed(length, grid) for length in content_hw) if content_hw else (grid, grid)
+        query_count = config.queries if config.query_blocks else 0
 
-        tokens = self._embed(pixels, grid)
+        squares = pixels.unflatten(1, (grid, PATCH)).unflatten(3, (grid, PATCH)).transpose(2, 3)
+        patches = self.patches(normalised(squares).flatten(3).flatten(1, 2))
+        positions, rotation = self._positions(grid, crop_origin), None
+        if config.rotary_base:
+            rotation = Rotation.of(positions, query_count + 1 + config.registers)
+        else:
+            patches = patches + positions
+        prefix = torch.cat([self.class_token, self.registers]).expand(patches.shape[0], -1, -1)
+        tokens = torch.cat([prefix, patches], 1)
+
         for index, block in enumerate(self.blocks):
-            if index == self.config.depth - self.config.query_blocks:
+            if index == config.depth - config.query_blocks:
                 tokens = torch.cat([self.queries.expand(tokens.shape[0], -1, -1), tokens], 1)
-            if content_hw and index == self.config.depth - 1:
-                tokens = block(tokens, self._queries_and_patches(tokens, grid, rows, columns))
+            if content_hw and index == config.depth - 1:
+                tokens = block(tokens, rotation, _queries_and_patches(tokens, query_count, grid, (rows, columns)))
             else:
-                tokens = block(tokens)
+                tokens = block(tokens, rotation)
         tokens = self.norm(tokens)
+        return Tokens(tokens[:, :query_count], tokens[:, -rows * columns :].unflatten(1, (rows, columns)))
 
-        queries = tokens[:, : self.config.queries]
-        class_logits = self.class_head(queries)
+    def answer(self, tokens: Tokens, least_score: float | None = None) -> tuple[Tensor, Tensor]:
+        queries, class_logits = tokens.queries, self.class_head(tokens.queries)
         if least_score is not None:
-            unsure = (class_logits.softmax(-1)[..., :-1] <= least_score).all(2).all(0)  # NaN stays, to be reported
-            queries, class_logits = queries[:, ~unsure], class_logits[:, ~unsure]
+            wanted = may_pass(class_logits, least_score)
+            queries, class_logits = queries[:, wanted], class_logits[:, wanted]
+        return class_logits, self.mask_logits(queries, tokens.patches)
 
-        features = self.upscale(tokens[:, -rows * columns :].unflatten(1, (rows, columns)))
+    def mask_logits(self, queries: Tensor, patches: Tensor) -> Tensor:
+        features = self.upscale(patches)
         cells = features.flatten(1, 2).mT
-        if content_hw and len(cells) == 1:  # a CPU's batched bf16 product would first copy them all
-            cells = cells[0]
-        masks = self.mask_head(queries).to(features.dtype) @ cells
-        return class_logits, masks.unflatten(2, features.shape[1:3])
+        if cells.is_cpu and not torch.compiler.is_compiling() and len(cells) == 1:
+            cells = cells[0]  # a CPU's batched bf16 product would first copy them all
+        return (self.mask_head(queries).to(features.dtype) @ cells).unflatten(2, features.shape[1:3])
 
     def pass_bytes(self, side: int, element_bytes: int) -> int:
         cells = (side // self.stride) ** 2
@@ -138,34 +188,38 @@ class Eomt(Network):
     def compilable_parts(self) -> list[nn.Module]:
         return [*self.blocks, *self.upscale]
 
-    def _embed(self, pixels: Tensor, grid: int) -> Tensor:
-        squares = pixels.unflatten(1, (grid, PATCH)).unflatten(3, (grid, PATCH)).transpose(2, 3)
-        patches = self.patches(normalised(squares).flatten(3).flatten(1, 2))
-        patches = patches + resampled_positions(self.positions, grid)
-        prefix = torch.cat([self.class_token, self.registers]).expand(patches.shape[0], -1, -1)
-        return torch.cat([prefix, patches], 1)
+    def _positions(self, grid: int, crop_origin: tuple[int, int] | None) -> Tensor:
+        """A row for each patch: of the table, or of rotary angles."""
+        config = self.config
+        whole_grid = config.grid if crop_origin else grid
+        if config.rotary_base:
+            rows = rotary_angles(whole_grid, config.width // config.heads, config.rotary_base, self.class_token.device)
+        else:
+            rows = resampled_positions(self.positions, whole_grid)
+        if not crop_origin:
+            return rows
+        top, left = crop_origin
+        return rows.view(whole_grid, whole_grid, -1)[top : top + grid, left : left + grid].flatten(0, 1)
 
-    def _queries_and_patches(self, tokens: Tensor, grid: int, rows: int, columns: int) -> Tensor:
-        """The indices of the queries, and of the patches in the grid's first rows and columns."""
-        indices = torch.arange(tokens.shape[1], device=tokens.device)
-        patches = indices[-grid * grid :].view(grid, grid)
-        return torch.cat([indices[: self.config.queries], patches[:rows, :columns].flatten()])
+
+def may_pass(class_logits: Tensor, least_score: float) -> Tensor:
+    """Boolean (Q,): the queries with a class likelier than that in any image. NaN stays, to be reported."""
+    return ~(class_logits.softmax(-1)[..., :-1] <= least_score).all(2).all(0)
 
 
 def at_size(state: NetworkState, imgsz: int) -> NetworkState:
     """With its position table resampled once, which an ONNX graph could not do."""
-    grid = imgsz // PATCH
-    positions = resampled_positions(state.weights["positions"].float(), grid)
-    return NetworkState(state.config | {"grid": grid}, state.weights | {"positions": positions})
+    grid, weights = imgsz // PATCH, dict(state.weights)
+    if "positions" in weights:
+        weights["positions"] = resampled_positions(weights["positions"].float(), grid)
+    return NetworkState(state.config | {"grid": grid}, weights)
 
 
-def resampled_positions(table: Tensor, grid: int) -> Tensor:
-    """A square position table (N, width) for `grid` patches a side."""
-    side = math.isqrt(table.shape[0])
-    if side == grid:
-        return table
-    image = table.T.reshape(1, -1, side, side)
-    return F.interpolate(image, (grid, grid), mode="bicubic", antialias=True)[0].flatten(1).T.contiguous()
+def _queries_and_patches(tokens: Tensor, query_count: int, grid: int, wanted_hw: tuple[int, int]) -> Tensor:
+    """The indices of the queries, and of the patches in the grid's first rows and columns."""
+    indices = torch.arange(tokens.shape[1], device=tokens.device)
+    patches = indices[-grid * grid :].view(grid, grid)
+    return torch.cat([indices[:query_count], patches[: wanted_hw[0], : wanted_hw[1]].flatten()])
 
 
 def _patches_needed(content: int, grid: int) -> int:

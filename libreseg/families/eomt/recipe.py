@@ -1,6 +1,5 @@
-"""Training EoMT, from DINOv2 or from its own weights."""
+"""What EoMT's recipes share: starting from DINOv2, and training on crops."""
 
-from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -8,45 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from libreseg.errors import require_extra
-from libreseg.families.eomt.head import fit_queries, reset_upscaling
 from libreseg.families.eomt.keys import patch_matrix, renamed
-from libreseg.families.eomt.network import PATCH
-from libreseg.families.losses import pixel_loss, set_loss, soft_targets
+from libreseg.families.eomt.network import PATCH, Tokens
 from libreseg.families.network import Weights
 from libreseg.families.recipe import Recipe, RecipeDefaults, Stage
 
-_PIXEL_LOSS_WEIGHT = 2
-_MASK_LOSS_WEIGHT = 0.5
-_LONG_RUN_STEPS = 1200
-"""A fitted query per class leads at 400 steps, and free queries that start at random lead at 2,000."""
-
 
 class EomtRecipe(Recipe):
-    """A short run from DINOv2 gets a query per class. A long one gets free queries, as the published models have."""
-
     head_prefix = "class_head"
     zoom = 1.4  # its patches are coarse, so small images gain from being enlarged
-
-    @staticmethod
-    def defaults(config: dict[str, Any], imgsz: int, on_cpu: bool, fine_tuning: bool) -> RecipeDefaults:
-        if config.get("query_per_class"):
-            defaults = RecipeDefaults(batch=8, crop=imgsz, lr0=5e-4, freeze=0, dice=2)
-        else:
-            require_extra("scipy.optimize", "train")
-            defaults = RecipeDefaults(batch=8, crop=imgsz, lr0=5e-4 if fine_tuning else 1.5e-3, freeze=0)
-        if on_cpu:  # many cheap steps beat a few thorough ones
-            return defaults._replace(batch=2, crop=min(imgsz, 256 if imgsz < 448 else 320), freeze=config["depth"] // 2)
-        return defaults
-
-    @staticmethod
-    def config_for(config: dict[str, Any], classes: int) -> dict[str, Any]:
-        free_queries = config.get("queries", min(100, max(32, 2 * classes)))
-        return config | {"classes": classes, "queries": classes if config.get("query_per_class") else free_queries}
-
-    @staticmethod
-    def config_for_length(config: dict[str, Any], expected_steps: Callable[[], float]) -> dict[str, Any]:
-        return config | {"query_per_class": expected_steps() < _LONG_RUN_STEPS}
 
     @staticmethod
     def encoder_weights(published: Weights) -> Weights:
@@ -57,60 +26,26 @@ class EomtRecipe(Recipe):
         weights["patches.weight"] = patch_matrix(resized_kernel(weights["patches.weight"].float()))
         return weights
 
-    def start_head(self, batches: Iterable[tuple[Tensor, Tensor]], fine_tuning: bool) -> None:
-        if self.network.config.query_per_class:
-            if not fine_tuning:
-                reset_upscaling(self.network)
-            fit_queries(self.network, batches, self._predict)
-
     def stages(self) -> list[Stage]:
         network = self.network
-        stem = [network.patches, network.positions, network.class_token, network.registers]
+        table = [] if network.config.rotary_base else [network.positions]
+        stem = [network.patches, *table, network.class_token, network.registers]
         return [stem, *([block] for block in network.blocks)]
 
-    def rate_share(self, stages_above: int) -> float:
-        return (0.16 if self.network.config.query_per_class else 0.07) * 0.8**stages_above
-
-    def head_shares(self) -> list[tuple[float, Stage]]:
-        """What was fitted moves gently. A smoothing kernel has few weights, and large ones."""
-        network = self.network
-        if not network.config.query_per_class:
-            return []
-        norms = [network.norm, *(stage.norm for stage in network.upscale)]
-        fitted = [network.queries, network.class_head, network.mask_head, *norms]
-        return [(0.1, fitted), (10.0, [stage.smooth for stage in network.upscale])]
-
-    def forward(self, pixels: Tensor, target: Tensor) -> Tensor:
-        class_logits, masks = (output.float() for output in self._predict(pixels))
-        with torch.autocast(pixels.device.type, enabled=False):
-            truth = soft_targets(target, self.network.config.classes, self.network.stride)
-            loss = self._loss_by_class if self.network.config.query_per_class else self._loss_by_matching
-            return loss(class_logits, masks, truth)
-
-    def _loss_by_class(self, class_logits: Tensor, masks: Tensor, truth: Tensor) -> Tensor:
-        """The loss per pixel, plus what keeps each mask a probability and each query on its own class."""
-        per_pixel = pixel_loss(F.logsigmoid(masks).log_softmax(1), truth, self.loss_weights)
-        labelled = truth.sum(1, keepdim=True)
-        per_mask = (F.softplus(masks) * labelled - masks * truth).sum() / labelled.sum().clamp(min=1)
-        per_query = -class_logits.log_softmax(-1).diagonal(dim1=1, dim2=2).mean()
-        return per_pixel + _MASK_LOSS_WEIGHT * self.loss_weights.cross_entropy * per_mask + per_query
-
-    def _loss_by_matching(self, class_logits: Tensor, masks: Tensor, truth: Tensor) -> Tensor:
-        """The set loss, plus a loss per pixel on the class scores that predict uses, which learns sooner."""
-        true_classes = torch.arange(truth.shape[1], device=truth.device).expand(len(truth), -1)
-        scores = torch.einsum("bqc,bqhw->bchw", class_logits.softmax(-1)[..., :-1], masks.sigmoid()) + 1e-6
-        per_pixel = pixel_loss((scores / scores.sum(1, keepdim=True)).log(), truth, self.loss_weights)
-        return set_loss(class_logits, masks, truth, true_classes, self.loss_weights) + _PIXEL_LOSS_WEIGHT * per_pixel
-
-    def _predict(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        return torch.func.functional_call(self.network, {"positions": self._crop_positions(pixels)}, (pixels,))
-
-    def _crop_positions(self, pixels: Tensor) -> Tensor:
-        """A part of the position table rather than a shrunken one, so that a crop keeps predict's scale."""
-        grid, side = self.network.config.grid, pixels.shape[1] // PATCH
+    def encode_crop(self, pixels: Tensor) -> Tokens:
+        """With a part of the positions rather than shrunken ones, so that a crop keeps predict's scale."""
+        spare_patches = self.network.config.grid - pixels.shape[1] // PATCH
         random = np.random.default_rng(int(pixels[0, 0].sum()))  # any place will do, if a resumed run repeats it
-        top, left = random.integers(grid - side + 1, size=2)
-        return self.network.positions.view(grid, grid, -1)[top : top + side, left : left + side].flatten(0, 1)
+        top, left = random.integers(spare_patches + 1, size=2).tolist()
+        return self.network.encode(pixels, crop_origin=(top, left))
+
+
+def for_device(defaults: RecipeDefaults, config: dict[str, Any], on_cpu: bool) -> RecipeDefaults:
+    """On a CPU, many cheap steps beat a few thorough ones."""
+    if not on_cpu:
+        return defaults
+    crop = min(defaults.crop, 256 if defaults.crop < 448 else 320)
+    return defaults._replace(batch=2, crop=crop, freeze=config["depth"] // 2)
 
 
 def resized_kernel(kernel: Tensor) -> Tensor:

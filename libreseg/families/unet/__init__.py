@@ -4,4 +4,4 @@ from libreseg.families.base import Family
 from libreseg.families.unet.network import Unet, UnetConfig
 from libreseg.families.unet.recipe import UnetRecipe
 
-UNET = Family(name="unet", config_type=UnetConfig, network_type=Unet, recipe_type=UnetRecipe, patch_size=16)
+UNET = Family(name="unet", config_type=UnetConfig, network_type=Unet, class_recipe=UnetRecipe, patch_size=16)

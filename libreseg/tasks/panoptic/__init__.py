@@ -1,18 +1,18 @@
 """Panoptic segmentation: every pixel gets a segment, one for each thing and one for each class of stuff."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from libreseg.data import PanopticDataset
+from libreseg.formats.coco_instances import is_results_json
 from libreseg.inference.options import Options
 from libreseg.labels import Labels
 from libreseg.runs.writers import COMMON_WRITERS
 from libreseg.tasks.base import Report, Task
 from libreseg.tasks.panoptic.evaluator import PanopticEvaluator
 from libreseg.tasks.panoptic.saved import score_json_files
-from libreseg.tasks.panoptic.tracking import ThingTracker
 from libreseg.tasks.panoptic.writer import CocoPanopticWriter
 from libreseg.tasks.saved import SavedScorer
+from libreseg.tasks.tracking import ThingTracker
 
 if TYPE_CHECKING:
     from libreseg.inference.decoding import Decoder
@@ -40,7 +40,12 @@ PANOPTIC = Task(
     writer_types=COMMON_WRITERS | {"save_json": CocoPanopticWriter},
     make_tracker=ThingTracker,
     saved_scorer=SavedScorer(
-        "a COCO panoptic JSON file", Path.is_file, ("data", "split", "truth_dir", "pred_dir"), score_json_files
+        "a COCO panoptic JSON file",
+        lambda path: path.is_file() and not is_results_json(path),
+        ("data", "split", "truth_dir", "pred_dir"),
+        score_json_files,
     ),
     needs_things=True,
+    finds_objects=True,
+    exports_by_default=False,
 )

@@ -70,7 +70,7 @@ class PanopticEvaluator(Evaluator):
         name = self._png_names[index]
         segments = coco_segments(map.segments_info, self._labels_with_ids)
         annotation = replace(self.dataset.annotations[index], png=Path(name), segments=segments)
-        return PredictionFile(f"{CocoPanopticWriter.folder}/{name}", encode_ids(map.data), annotation)
+        return PredictionFile(annotation, f"{CocoPanopticWriter.folder}/{name}", encode_ids(map.data))
 
     def encode_index(self, entries: list[Annotation]) -> bytes:
         return encode_panoptic_json(entries, self.dataset.as_file().labels)

@@ -36,8 +36,9 @@ SEMANTIC = Task(
         score_masks,
     ),
     also_runs_on=("panoptic",),
+    trains_from=("instance",),
     has_confidence=True,
     tiles=True,
     trains=True,
-    exports=True,
+    export_outputs=("queries", "map"),
 )

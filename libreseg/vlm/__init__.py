@@ -1,0 +1,1 @@
+"""Prompted models, which take their classes as words."""
