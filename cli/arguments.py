@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from libreseg import advice_for
+
 _KEY = re.compile(r"(?:--)?([A-Za-z][\w-]*)(?==)|--([\w-]+)\Z")
 
 
@@ -29,11 +31,18 @@ class Command(click.Command):
             previous = options.get(spelled[-1]) if spelled else None
             is_value = previous is not None and previous.type.name not in ("boolean", "switch")
             spelled.append(word if is_value else _as_long_option(word))
-        return super().parse_args(ctx, spelled)
+        try:
+            return super().parse_args(ctx, spelled)
+        except click.NoSuchOption as error:
+            if advice := advice_for(error.option_name.lstrip("-")):
+                raise click.UsageError(f"No such option: {error.option_name}.{advice}") from error
+            raise
 
     def invoke(self, ctx: click.Context) -> Any:
         """Only `output` reaches stdout. What libraries print, as Ray does, goes to stderr."""
         ctx.obj = sys.stdout
+        if ctx.params.pop("quiet", None):
+            ctx.params["verbose"] = False
         with redirect_stdout(sys.stderr):
             return super().invoke(ctx)
 
@@ -95,7 +104,7 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return decorate
 
 
-def model_options(**model_settings: Any) -> Callable[[Any], Any]:
+def model_options(sized: bool = True, **model_settings: Any) -> Callable[[Any], Any]:
     return together(
         option("model", str, "A catalogue name, a file or folder, or a Hub id.", show_default=True, **model_settings),
         option("task", str, "panoptic, semantic or instance, where the name does not say."),
@@ -103,17 +112,21 @@ def model_options(**model_settings: Any) -> Callable[[Any], Any]:
         option("precision", str, "auto, fp32, bf16 or fp16."),
         option("names", Items(), "Class names, for a file that has none or for a prompted model."),
         option("things", Items(), "The countable classes, for a file that does not say."),
-        option("imgsz", int, "The network's input size, a multiple of 16."),
+        *[option("imgsz", int, "The network's input size, a multiple of 16.")] * sized,
     )
 
 
 JSON = option("json", bool, "Print only JSON on stdout.")
-VERBOSE = option("verbose", bool, "Progress on stderr (default true).")
+VERBOSE = together(
+    option("verbose", bool, "Progress on stderr (default true)."),
+    option("quiet", bool, "The same as verbose=False."),
+)
 DATA = option("data", str, "A dataset's folder or YAML file, or 'shapes'.", required=True)
 PER_CLASS = option("per_class", bool, "Print a row for each class too.")
 INFERENCE = together(
     option("conf", float, "The least confidence (predict's defaults: panoptic 0.8, instance 0.25)."),
     option("max_det", int, "Instance: the most objects in an image (default 100)."),
+    option("iou", float, "Instance: drop boxes that overlap a likelier one of their class by more."),
     option("augment", bool, "Average with the mirrored image."),
     option("batch", int, "Network inputs in a pass."),
     option("tile", bool, "Tile large images, or fit them whole (default: the model decides)."),

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from importlib.resources import files
 from typing import Any
 
 import click
@@ -48,8 +47,8 @@ def _open(options: dict[str, Any], needs_weights: bool = False) -> tuple[Any, di
     """The model, and the options that are left for its method."""
     given = _given(options)
     for_factory = {key: given.pop(key) for key in _FACTORY_OPTIONS if key in given}
-    name = for_factory["model"].casefold()
-    if not any(card.prompted and name.startswith(card.name) for card in libreseg.cards()) or os.path.exists(name):
+    name = for_factory["model"]
+    if os.path.exists(name) or not ((card := libreseg.find_card(name)) and card.prompted):
         return libreseg.LibreYOLO(**for_factory), given
     if for_factory.pop("compile", False) or needs_weights:
         raise libreseg.UsageError(f"{name} is a prompted model, which does not compile, train or export.")
@@ -69,16 +68,23 @@ def _print_metrics(metrics: dict[str, Any], json: bool, per_class: bool) -> None
 @option("vid_stride", int, "Take every nth frame of a video.")
 @option("save", bool, "Write an overlay of each image or video.")
 @option("save_masks", bool, "Write each class map as a PNG.")
+@option("save_txt", bool, "Write each image's polygons as YOLO text.")
+@option("save_crop", bool, "Write a cut-out of each object.")
+@option("save_csv", bool, "Write a table with a row for each segment.")
+@option("save_labels", str, "Write a dataset to correct or train on: coco, labelme or yolo.")
+@option("output_path", str, "Save the overlays in this folder, or one as this file.")
 @option("resume", bool, "Go on with a run that was stopped.")
 @FOLDER
 @JSON
+@option("masks", click.Choice(["rle", "polygons"]), "Add each segment's mask to --json.")
 @VERBOSE
-def predict(source: str | None, json: bool, **options: Any) -> int:
+def predict(source: str | None, json: bool, masks: str | None, **options: Any) -> int:
     """Segment images or a video."""
+    if masks and not json:
+        raise click.UsageError("masks= adds to the output of --json. Pass that too, or save_masks=True.")
     model, given = _open(options)
     if source is None:
-        sample = model.card and model.card.sample
-        source = str(files("libreseg") / "assets" / sample) if sample else libreseg.SAMPLE_IMAGE
+        source = model.sample_image
         click.echo(f"No source given, so using the sample image {source}", err=True)
     failures = 0
 
@@ -88,17 +94,17 @@ def predict(source: str | None, json: bool, **options: Any) -> int:
         click.echo(f"Error: {error}", err=True)
 
     for result in model.predict(source, stream=True, on_error=report, **given):
-        output(_json_line(result) if json else str(result))
+        output(_json_line(result, masks) if json else str(result))
     return libreseg.DataError.exit_code if failures else 0
 
 
-def _json_line(result: "libreseg.Result") -> str:
+def _json_line(result: "libreseg.Result", masks: str | None) -> str:
     line = {
         "path": result.path,
         "frame_idx": result.frame_idx,
         "orig_shape": result.orig_shape,
         "saved_path": str(result.saved_path) if result.saved_path else None,
-        result.map.summary_key: result.summary(),
+        result.map.summary_key: result.summary(masks=masks),
     }
     return libreseg.to_json(line)
 
@@ -109,6 +115,8 @@ def _json_line(result: "libreseg.Result") -> str:
 @option("split", str, "The split to score (default val).")
 @INFERENCE
 @option("plots", bool, "Draw per-class scores and the worst images.")
+@option("save_plots", bool, "The same as plots.")
+@option("workers", int, "Threads that read the labels and score.")
 @PER_CLASS
 @FOLDER
 @JSON
@@ -172,6 +180,7 @@ def train(json: bool, per_class: bool, **options: Any) -> None:
 @model_options(required=True)
 @option("format", str, "onnx.")
 @option("outputs", str, "What the graph ends in: queries, or for a semantic model map.")
+@option("opset", int, "Default 18.")
 @option("path", str, "The file to write (default: in runs/export).")
 @JSON
 def export(json: bool, **options: Any) -> None:
@@ -182,9 +191,30 @@ def export(json: bool, **options: Any) -> None:
 
 
 @cli.command()
+@model_options(default="LibreEoMTs-panoptic.pt", sized=False)
+@option("host", str, "The address to listen on (default 127.0.0.1).")
+@option("port", int, "Default 8000.")
+@option("token", str, "What clients must send. Any host but loopback needs it, or the variable LIBRESEG_TOKEN.")
+@option("max_mb", int, "The largest request (default 32).")
+@option("max_megapixels", int, "The largest image (default 64).")
+@option("max_queue", int, "The most requests at once (default 64).")
+def serve(**options: Any) -> None:
+    """Serve a page and an HTTP API."""
+    model, given = _open(options)
+    model.serve(**given)
+
+
+@cli.command()
+@click.argument("name", required=False)
 @JSON
-def models(json: bool) -> None:
-    """List the catalogue."""
+def models(name: str | None, json: bool) -> None:
+    """List the catalogue, or the classes of the model NAME."""
+    if name:
+        card = None if os.path.exists(name) else libreseg.find_card(name)
+        names = card.names if card else libreseg.LibreYOLO(name).names
+        listing = libreseg.format_table(["index", "class"], list(names.items()))
+        output(libreseg.to_json(names) if json else listing if names else f"{name} takes its classes from your data.")
+        return
     keys = ("name", "task", "size", "imgsz", "labels", "score", "license", "cached")
     rows = [{key: getattr(card, key) for key in keys} for card in libreseg.cards()]
     if json:

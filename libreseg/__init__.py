@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from libreseg.errors import DataError, ExportError, LibresegError, ModelError, OutputError, UsageError
+from libreseg.habits import advice_for
 
 if TYPE_CHECKING:
     from libreseg.evaluation.check import check
@@ -12,9 +13,10 @@ if TYPE_CHECKING:
     from libreseg.evaluation.score import score
     from libreseg.evaluation.tables import format_table
     from libreseg.formats.text import to_json
-    from libreseg.hub.catalogue import cards
+    from libreseg.hub.catalogue import cards, find_card
     from libreseg.model import LibreYOLO
     from libreseg.results.result import Result
+    from libreseg.results.result import Result as Results
     from libreseg.vlm.model import LibreVLM
 
 __version__ = "0.1.0"
@@ -28,9 +30,12 @@ __all__ = [
     "ModelError",
     "OutputError",
     "Result",
+    "Results",
     "UsageError",
+    "advice_for",
     "cards",
     "check",
+    "find_card",
     "format_metrics",
     "format_table",
     "score",
@@ -46,6 +51,7 @@ _LAZY = {
     "Result": "results.result",
     "cards": "hub.catalogue",
     "check": "evaluation.check",
+    "find_card": "hub.catalogue",
     "format_metrics": "evaluation.report",
     "format_table": "evaluation.tables",
     "score": "evaluation.score",
@@ -54,8 +60,9 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
+    name = "Result" if name == "Results" else name  # as the YOLO libraries call it
     if name not in _LAZY:
-        raise AttributeError(f"module 'libreseg' has no attribute {name!r}")
+        raise AttributeError(f"module 'libreseg' has no attribute {name!r}.{advice_for(name)}")
     return getattr(importlib.import_module(f"libreseg.{_LAZY[name]}"), name)
 
 

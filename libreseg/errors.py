@@ -3,6 +3,7 @@
 import difflib
 import importlib
 from collections.abc import Iterable
+from numbers import Real
 from types import ModuleType
 
 
@@ -20,6 +21,10 @@ class UsageError(LibresegError, ValueError):
 
 class UnsupportedError(UsageError, NotImplementedError):
     """A method that this model's task does not have."""
+
+
+class UnknownArgumentError(UsageError, TypeError):
+    """A keyword that a function does not take."""
 
 
 class DataError(LibresegError, ValueError):
@@ -61,6 +66,11 @@ def require_count(name: str, value: object, least: int = 1) -> None:
     """Refuse an argument that is not a whole number of at least `least`."""
     if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
         raise UsageError(f"{name}={value!r}: pass a whole number, {least} or more.")
+
+
+def require_fraction(name: str, value: object) -> None:
+    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        raise UsageError(f"{name}={value!r}: pass a number from 0 to 1.")
 
 
 def require_extra(module: str, extra: str) -> ModuleType:

@@ -5,7 +5,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -13,10 +13,10 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from libreseg.errors import ExportError, LibresegError, OutputError, require_extra
+from libreseg.errors import ExportError, LibresegError, OutputError, require_count, require_extra
 from libreseg.families.network import Network, NetworkState
 from libreseg.formats.images import read_image
-from libreseg.hub.catalogue import ASSETS
+from libreseg.hub.catalogue import ASSETS, PHOTO
 from libreseg.hub.checkpoint import METADATA_KEY, Checkpoint
 from libreseg.hub.reading import is_our_file
 from libreseg.runs.location import RunLocation
@@ -25,9 +25,21 @@ from libreseg.runtimes.base import Queries, Window, stack_windows
 from libreseg.runtimes.onnx import INPUT, OUTPUTS, OnnxRuntime
 from libreseg.runtimes.portable import TorchRuntime
 
-_OPSET = 18
+DEFAULT_OPSET = 18
+
+_OLDEST_OPSET = 17
 _LARGEST_FILE_BYTES = 2**31
 _TOLERANCE = 5e-3  # on probabilities, and on the share of a map's pixels
+
+
+@dataclass(frozen=True)
+class GraphForm:
+    imgsz: int
+    outputs: str = "queries"
+    opset: int = DEFAULT_OPSET
+
+    def __post_init__(self) -> None:
+        require_count("opset", self.opset, _OLDEST_OPSET)
 
 
 class ClassMap(nn.Module):
@@ -44,17 +56,17 @@ class ClassMap(nn.Module):
         return scores.argmax(1).unflatten(1, pixels.shape[1:3]).int()
 
 
-def export_to_path(checkpoint: Checkpoint, imgsz: int, path: Path, outputs: str = "queries") -> Path:
+def export_to_path(checkpoint: Checkpoint, form: GraphForm, path: Path) -> Path:
     """It replaces an earlier export, and no other file."""
     with _exporting(path):
         require_replaceable(path, _is_export)
-        write_named_file(path, _verified_graph(checkpoint, imgsz, outputs), _is_export)
+        write_named_file(path, _verified_graph(checkpoint, form), _is_export)
     return path
 
 
-def export_to_run(checkpoint: Checkpoint, imgsz: int, name: str, outputs: str) -> Path:
+def export_to_run(checkpoint: Checkpoint, form: GraphForm, name: str) -> Path:
     with _exporting(name):
-        graph = _verified_graph(checkpoint, imgsz, outputs)
+        graph = _verified_graph(checkpoint, form)
         with Run(RunLocation("runs", "export").create()) as run:
             return run.write("export", name, graph)
 
@@ -78,34 +90,36 @@ def _exporting(target: object) -> Iterator[None]:
         raise ExportError(f"Cannot export to {target}: {cause}") from error
 
 
-def _verified_graph(checkpoint: Checkpoint, imgsz: int, outputs: str) -> bytes:
+def _verified_graph(checkpoint: Checkpoint, form: GraphForm) -> bytes:
     if (nbytes := 4 * sum(tensor.numel() for tensor in checkpoint.weights.values())) > _LARGEST_FILE_BYTES:
         raise ExportError(f"Its weights take {nbytes / 1e9:.1f} GB, and one ONNX file holds 2. Export a smaller model.")
     weights = {
         key: tensor.float() if tensor.is_floating_point() else tensor for key, tensor in checkpoint.weights.items()
     }
-    state = checkpoint.family.at_size(NetworkState(checkpoint.config, weights), imgsz)
-    checkpoint = replace(checkpoint, config=state.config, weights=state.weights, imgsz=imgsz)
-    graph = trace(checkpoint, outputs)
-    _verify(checkpoint, graph, outputs)
+    state = checkpoint.family.at_size(NetworkState(checkpoint.config, weights), form.imgsz)
+    checkpoint = replace(checkpoint, config=state.config, weights=state.weights, imgsz=form.imgsz)
+    graph = trace(checkpoint, form)
+    _verify(checkpoint, graph, form.outputs)
     return graph
 
 
-def trace(checkpoint: Checkpoint, outputs: str) -> bytes:
+def trace(checkpoint: Checkpoint, form: GraphForm) -> bytes:
     example = torch.zeros(2, checkpoint.imgsz, checkpoint.imgsz, 3, dtype=torch.uint8)
     with _quiet_exporter():
         program = torch.onnx.export(
-            ClassMap(checkpoint.network()).eval() if outputs == "map" else checkpoint.network(),
+            ClassMap(checkpoint.network()).eval() if form.outputs == "map" else checkpoint.network(),
             (example,),
             input_names=[INPUT],
-            output_names=OUTPUTS[outputs],
+            output_names=OUTPUTS[form.outputs],
             dynamic_shapes=({0: "batch"},),
-            opset_version=_OPSET,
+            opset_version=form.opset,
             dynamo=True,
             verbose=False,
         )
     assert program
     model = program.model_proto
+    if (reached := program.model.opset_imports[""]) != form.opset:  # the exporter only warns
+        raise ExportError(f"This network cannot be written in opset {form.opset}. Pass opset={reached}.")
     for part in (model.graph, *model.graph.node):  # they hold stack traces, with the exporting machine's paths
         del part.metadata_props[:]
     model.metadata_props.add(key=METADATA_KEY, value=checkpoint.description())
@@ -127,7 +141,7 @@ def _quiet_exporter() -> Iterator[None]:
 def _verify(checkpoint: Checkpoint, graph: bytes, outputs: str) -> None:
     """Compare with torch on a photo, at a batch size other than the traced one."""
     side, cpu = checkpoint.imgsz, torch.device("cpu")
-    photo = read_image(ASSETS / "coffee.png").resize((side, side), Image.Resampling.BILINEAR)
+    photo = read_image(ASSETS / PHOTO).resize((side, side), Image.Resampling.BILINEAR)
     windows = [Window(photo, 0, 0, side)]
     exported = OnnxRuntime(graph, len(checkpoint.labels), cpu)
     if outputs == "map":

@@ -1,5 +1,6 @@
 """Writing files that are never seen half done, and telling when a file has changed."""
 
+import itertools
 import os
 import stat
 import uuid
@@ -32,6 +33,12 @@ def stamp(path: PathLike) -> str:
     except OSError:
         return ""
     return f"{status.st_size}@{status.st_mtime_ns}"
+
+
+def free_name(stem: str, suffix: str) -> str:
+    """With a number, if a file has that name."""
+    names = itertools.chain([stem + suffix], (f"{stem}-{number}{suffix}" for number in itertools.count(2)))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 @contextmanager

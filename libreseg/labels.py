@@ -44,10 +44,7 @@ class Labels:
 
     def indices(self, classes: Classes, argument: str) -> tuple[int, ...]:
         """Resolve a user's class indices and names; `argument` names them in errors."""
-        if hasattr(classes, "tolist"):
-            classes = classes.tolist()
-        listed = classes if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes]
-        return tuple(sorted({index for typed in listed for index in self._indices_of(typed, argument)}))
+        return tuple(sorted({index for typed in flattened([classes]) for index in self._indices_of(typed, argument)}))
 
     def called(self, typed: str) -> list[int]:
         """The classes of that name; else those that the overlay calls so, as it does `sky-other-merged` `sky`."""
@@ -64,9 +61,18 @@ class Labels:
                     f"{argument}: there is no class {typed!r}.{suggestion(typed, map(plain_name, self.names))}"
                 )
             typed = int(typed)
+        if isinstance(typed, float) and typed.is_integer():  # as `boxes.cls` has them
+            typed = int(typed)
         if isinstance(typed, bool) or not hasattr(typed, "__index__") or not 0 <= typed < len(self):
             raise UsageError(f"{argument}: {typed!r} is not a class name or an index from 0 to {len(self) - 1}.")
         return [operator.index(typed)]
+
+
+def flattened(arguments: Iterable[Any]) -> list[Any]:
+    """Each one that is a list, an array or a tensor as its entries."""
+    plain = (argument.tolist() if hasattr(argument, "tolist") else argument for argument in arguments)
+    lists = (one if isinstance(one, Iterable) and not isinstance(one, str) else [one] for one in plain)
+    return [entry for entries in lists for entry in entries]
 
 
 def ignore_index_for(class_count: int) -> int:
@@ -81,6 +87,10 @@ def folded(name: str) -> str:
 def plain_name(name: str) -> str:
     """On one line, and without COCO's suffixes."""
     return re.sub(r"(?<=.)(-other|-merged|-stuff)+$", "", " ".join(name.split()))
+
+
+def is_background(name: str) -> bool:
+    return folded(name) in (BACKGROUND, "bg")
 
 
 def same_classes(names: Sequence[str], others: Sequence[str]) -> bool:

@@ -6,9 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from libreseg.errors import ModelError, UnsupportedError, UsageError
-from libreseg.export import export_to_path, export_to_run
+from libreseg.export import DEFAULT_OPSET, GraphForm, export_to_path, export_to_run
 from libreseg.files import PathLike
+from libreseg.habits import advising
 from libreseg.hub.checkpoint import Checkpoint
 from libreseg.hub.reading import is_export, is_our_file, read_checkpoint
 from libreseg.hub.resolve import resolve
@@ -22,6 +25,7 @@ from libreseg.progress import note
 from libreseg.runs.location import RunLocation
 from libreseg.runs.run import write_named_file
 from libreseg.runtimes import Device, choose_device, choose_precision
+from libreseg.runtimes.base import Runtime
 from libreseg.runtimes.onnx import choose_onnx_device
 from libreseg.tasks import TASKS, Task, task_in_name, with_task_suffix
 from libreseg.training.folder import is_run_weights
@@ -33,6 +37,7 @@ from libreseg.training.train import TrainRequest, train
 class LibreYOLO(Predictor):
     """A segmentation model. Call it on a source to predict."""
 
+    @advising
     def __init__(
         self,
         model: PathLike,
@@ -73,6 +78,7 @@ class LibreYOLO(Predictor):
         """The network's input side, unless a call says otherwise."""
         return self._checkpoint.imgsz
 
+    @advising
     def train(
         self,
         data: PathLike | None = None,
@@ -137,11 +143,13 @@ class LibreYOLO(Predictor):
         self._hold(read_checkpoint(Path(self.name)))
         return outcome
 
+    @advising
     def export(
         self,
         format: str = "onnx",
         *,
         outputs: str | None = None,
+        opset: int = DEFAULT_OPSET,
         imgsz: int | None = None,
         path: PathLike | None = None,
     ) -> Path:
@@ -150,6 +158,7 @@ class LibreYOLO(Predictor):
         Args:
             format: "onnx".
             outputs: What the graph ends in: "queries", or for a semantic model "map". A panoptic model must be told.
+            opset: ONNX's, from 17.
             imgsz: The graph's input side. By default, the model's.
             path: The file. By default, one in a new folder under `runs/`.
         """
@@ -168,14 +177,14 @@ class LibreYOLO(Predictor):
             raise UsageError(f"format={format!r}: only 'onnx' is supported.")
         if self._asked_precision not in ("auto", "fp32"):
             raise UsageError(f"precision={self.precision!r}: an export is always fp32. Open the model without it.")
-        side = settle_imgsz(self._checkpoint, imgsz)
+        form = GraphForm(settle_imgsz(self._checkpoint, imgsz), outputs, opset)
         if not path:
             stem = with_task_suffix(Path(self.name).stem or "model", self._task)
-            return export_to_run(self._checkpoint, side, f"{stem}.onnx", outputs)
+            return export_to_run(self._checkpoint, form, f"{stem}.onnx")
         target = self._target(path)
         if target.suffix.lower() in (".pt", ".bin", ".safetensors"):
             raise UsageError(f"path={str(target)!r} is a checkpoint's name. End it in .onnx.")
-        return export_to_path(self._checkpoint, side, target, outputs)
+        return export_to_path(self._checkpoint, form, target)
 
     def save(self, path: PathLike) -> Path:
         """Write one self-describing safetensors file, and return its path.
@@ -208,6 +217,7 @@ class LibreYOLO(Predictor):
     def _hold(self, checkpoint: Checkpoint) -> None:
         self._checkpoint, self._task, self._labels = checkpoint, TASKS[checkpoint.task], checkpoint.labels
         self._rule = checkpoint.rule
+        self._other_runtimes: dict[torch.device, Runtime] = {}
         if checkpoint.is_trained:
             self._runtime = open_runtime(checkpoint, self.device, self.precision, self._compile)
         elif self._compile:
@@ -215,13 +225,24 @@ class LibreYOLO(Predictor):
 
     def _segmenter(self, options: Options) -> Segmenter:
         self._require_trained()
-        return make_pipeline(self._checkpoint, self._runtime, options)
+        return make_pipeline(self._checkpoint, self._runtime_on(options.device), options)
+
+    def _runtime_on(self, asked: str | None) -> Runtime:
+        choose = choose_onnx_device if self._checkpoint.graph else choose_device
+        if asked is None or (device := choose(asked)) == self.device:
+            return self._runtime
+        if device not in self._other_runtimes:
+            precision = choose_precision(self._asked_precision, device)
+            self._other_runtimes[device] = open_runtime(self._checkpoint, device, precision)
+        return self._other_runtimes[device]
 
     def _remote_segmenter(self, options: Options) -> RemoteSegmenter:
         if self._compile:
             raise UsageError("compile=True does not apply to ray=. Leave one of them out.")
         open_on = partial(open_pipeline, self._checkpoint, self._task, options, self._asked_precision)
-        return RemoteSegmenter(open_on, can_use_gpu=str(self._asked_device) != "cpu" and not self._checkpoint.graph)
+        return RemoteSegmenter(
+            open_on, can_use_gpu=str(options.device or self._asked_device) != "cpu" and not self._checkpoint.graph
+        )
 
     def _identity(self) -> str:
         return f"{self._checkpoint.description()} {self._checkpoint.stamp} {self.precision}"

@@ -1,8 +1,14 @@
 """predict: a stream of results, with their outputs saved alongside."""
 
+import itertools
+import sys
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
+from pathlib import Path
 
+from libreseg.errors import UsageError
+from libreseg.files import partial_file, writing
+from libreseg.formats.movie import Movie
 from libreseg.inference.segmenter import OnError, Prediction, Segmenter
 from libreseg.parallel import THREADS, ordered_map
 from libreseg.progress import bar, note
@@ -62,6 +68,36 @@ def _saved(
             yield Prediction(encoded.frame, encoded.result)
     if run:
         note(f"Saved to {run.folder}", verbose)
+
+
+def saved_as(predictions: Generator[Prediction, None, None], path: Path) -> Generator[Prediction, None, None]:
+    """For `output_path`: the overlay of one image, or the movie of one video, in a file that the user named."""
+    with closing(predictions):
+        for first in predictions:
+            if first.frame.clip:
+                yield from _saved_as_movie(first, predictions, path)
+            else:
+                first.result.saved_path = first.result.save(path)
+                yield first
+
+
+def _saved_as_movie(first: Prediction, rest: Iterator[Prediction], path: Path) -> Iterator[Prediction]:
+    """After an interruption too, which is how a camera ends, the movie holds what there was."""
+    clip, source = first.frame.clip, first.result.path
+    assert clip
+    if path.suffix.lower() != ".mp4" or (source and path.resolve() == Path(source).resolve()):
+        raise UsageError(f"output_path={str(path)!r}: for a video, pass a name that ends in .mp4 and is not its own.")
+    with partial_file(path) as partial, writing(path):
+        movie, last_index = Movie(partial, clip, first.result.orig_shape[::-1]), None
+        try:
+            for frame, result in itertools.chain([first], rest):
+                movie.add(result.plot(pil=True), frame.time)
+                result.saved_path, last_index = path, frame.index
+                yield Prediction(frame, result)
+        finally:
+            if not isinstance(sys.exception(), OSError):  # which has closed the movie
+                movie.close(whole=last_index == clip.last_index)
+                partial.replace(path)
 
 
 def results_of(predictions: Generator[Prediction, None, None]) -> Generator[Result, None, None]:

@@ -4,23 +4,29 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import astuple, replace
-from typing import Any, Literal, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from libreseg import prediction
 from libreseg.cluster import Cluster, shareable_items
-from libreseg.errors import DataError, UsageError
+from libreseg.errors import DataError, UsageError, require_count
 from libreseg.evaluation.val import ValOutputs, gather, metrics_of
 from libreseg.evaluation.validation import Validation
 from libreseg.files import PathLike, stamp
 from libreseg.formats.depth import DEFAULT_RULE, PixelRule, parse_bands
+from libreseg.habits import advising, no_attribute
+from libreseg.hub.catalogue import ASSETS, PHOTO, Card
 from libreseg.inference.options import Options
 from libreseg.inference.segmenter import OnError, RemoteSegmenter, Segmenter
 from libreseg.labels import Classes, Labels
+from libreseg.parallel import THREADS
 from libreseg.progress import note
 from libreseg.results.result import Result
+from libreseg.runs.common_writers import label_writers
 from libreseg.runs.location import RunLocation
 from libreseg.runs.predictions import PredictionRun, SavePlan
 from libreseg.runs.run import Run
+from libreseg.runtimes import Device
+from libreseg.serving import Limits, ServedModel, serve
 from libreseg.sources.source import open_source
 from libreseg.tasks import Task, names_of_tasks
 
@@ -29,7 +35,8 @@ Collection = list[Any] | tuple[Any, ...] | Iterator[Any]
 _TASK_OPTIONS: dict[str, Callable[[Task], bool]] = {
     "confidence": lambda task: task.has_confidence,
     "tile": lambda task: task.tiles,
-    "max_det": lambda task: task.has_max_det,
+    "max_det": lambda task: task.ranks_objects,
+    "iou": lambda task: task.ranks_objects,
 }
 """The options that only some tasks take."""
 
@@ -42,6 +49,8 @@ class PredictArguments(TypedDict, total=False):
     imgsz: int | None
     batch: int | None
     max_det: int | None
+    iou: float | None
+    device: Device | None
     confidence: bool
     tile: bool | None
     augment: bool
@@ -51,6 +60,11 @@ class PredictArguments(TypedDict, total=False):
     save: bool
     save_masks: bool
     save_json: bool
+    save_txt: bool
+    save_crop: bool
+    save_csv: bool
+    save_labels: str | None
+    output_path: PathLike | None
     project: PathLike
     name: str
     exist_ok: bool
@@ -63,6 +77,7 @@ class PredictArguments(TypedDict, total=False):
 class Predictor(ABC):
     """A subclass sets `_task` and `_labels`, and says how to make its segmenter. A call leaves nothing on it."""
 
+    card: Card | None = None
     _task: Task
     _labels: Labels
     _rule: PixelRule = DEFAULT_RULE
@@ -88,6 +103,15 @@ class Predictor(ABC):
         """Class names by index."""
         return self._labels.by_index
 
+    @property
+    def nb_classes(self) -> int:
+        return len(self._labels)
+
+    @property
+    def sample_image(self) -> str:
+        """The path of a picture in the package that suits the model."""
+        return str(ASSETS / ((self.card and self.card.sample) or PHOTO))
+
     # A path or an array may turn out to hold several images, and then gives a list. It is typed as a Result all the
     # same: a Result acts as a list of itself, so code for either case checks.
     @overload
@@ -106,6 +130,7 @@ class Predictor(ABC):
     def predict(
         self, source: object, *, stream: bool, **arguments: Unpack[PredictArguments]
     ) -> Result | list[Result] | Generator[Result, None, None]: ...
+    @advising
     def predict(
         self,
         source: object,
@@ -115,6 +140,8 @@ class Predictor(ABC):
         imgsz: int | None = None,
         batch: int | None = None,
         max_det: int | None = None,
+        iou: float | None = None,
+        device: Device | None = None,
         confidence: bool = False,
         tile: bool | None = None,
         augment: bool = False,
@@ -125,6 +152,11 @@ class Predictor(ABC):
         save: bool = False,
         save_masks: bool = False,
         save_json: bool = False,
+        save_txt: bool = False,
+        save_crop: bool = False,
+        save_csv: bool = False,
+        save_labels: str | None = None,
+        output_path: PathLike | None = None,
         project: PathLike = "runs",
         name: str = "predict",
         exist_ok: bool = False,
@@ -144,6 +176,8 @@ class Predictor(ABC):
             imgsz: The network's input side, a multiple of 16. By default, the model's.
             batch: The most network inputs in a pass. By default, what fits a GPU's free memory, up to 32; else 1.
             max_det: Instance: the most objects in an image. By default, 100 in each of its windows.
+            iou: Instance: drop an object whose box overlaps a likelier one of its class by more. By default, none.
+            device: For this call, in place of the model's. The model keeps a copy of its weights there.
             confidence: Semantic: also return each pixel's confidence, float32 (H, W).
             tile: Semantic and instance: True cuts an image into windows at the scale that the model learnt, or else at
                 its own. False fits it whole. By default, a model that was trained here decides for each image.
@@ -151,10 +185,15 @@ class Predictor(ABC):
             bands: The indices, from 0, of red, green and blue among an image's bands. By default, the model's.
             stream: Give a generator, which reads only a little ahead.
             vid_stride: Take every nth frame of a video or an iterator.
-            color_format: "bgr" or "rgb": the channel order of NumPy arrays. PIL images and tensors are RGB.
+            color_format: "bgr" (or "auto") or "rgb": the channel order of NumPy arrays. PIL images and tensors are RGB.
             save: Write each overlay, or a video of them.
             save_masks: Write each class map as a PNG.
             save_json: Write COCO panoptic PNGs and their JSON, or for instances a COCO results file.
+            save_txt: Write each image's polygons as YOLO text.
+            save_crop: Write a cut-out of each countable object, or of each class of a class map.
+            save_csv: Write one table, with a row for each segment.
+            save_labels: "coco", "labelme" or "yolo": write the images and their polygons as a dataset of that form.
+            output_path: Save the overlays there: in a folder, or for one image or video, as a file.
             project: The folder of all runs.
             name: This run's folder in `project`. A number is added if it exists.
             exist_ok: Add to that folder even if it exists.
@@ -164,12 +203,20 @@ class Predictor(ABC):
             verbose: Show progress and notes on stderr.
         """
         indices = None if classes is None or not self._labels else self._labels.indices(classes, "classes")
-        options = self._checked(Options(imgsz, batch, conf, indices, confidence, tile, max_det, augment))
+        options = self._checked(Options(imgsz, batch, conf, indices, confidence, tile, max_det, augment, iou), device)
         segmenter = self._segmenter(options)
-        wanted = self._wanted_writers(save=save, save_masks=save_masks, save_json=save_json)
+        location, named_file = RunLocation(project, name, exist_ok), None
+        if output_path:
+            location, named_file = location.redirected(output_path)
+            save = not named_file
+        saving = {"save": save, "save_masks": save_masks, "save_json": save_json, "save_txt": save_txt}
+        saving |= {"save_crop": save_crop, "save_csv": save_csv} | label_writers(save_labels)
+        wanted = self._wanted_writers(**saving)
         if resume and not wanted:
             raise UsageError("resume=True goes on with saved outputs. Also pass save, save_masks or save_json.")
         listed = open_source(source, color_format, vid_stride, self._rule_with(bands))
+        if named_file and not (isinstance(listed.items, list) and len(listed.items) == 1):
+            raise UsageError(f"output_path={str(named_file)!r} is one file, but the source has more. Pass a folder.")
         cluster = Cluster(ray, self._remote_segmenter(options)) if ray else None
         if cluster:
             shareable_items(listed)
@@ -179,7 +226,7 @@ class Predictor(ABC):
         run = None
         if wanted:
             settings = [*self._settings(options), vid_stride, repr(listed.rule)]
-            plan = SavePlan(RunLocation(project, name, exist_ok), resume, self._labels, writers, wanted, settings)
+            plan = SavePlan(location, resume, self._labels, writers, wanted, settings)
             run = PredictionRun(plan, listed, verbose)
             listed = run.remaining()
         wanted_writers = {argument: writers[argument] for argument in wanted}
@@ -188,6 +235,8 @@ class Predictor(ABC):
         else:
             encoded = prediction.segment_and_encode(segmenter, self._task, listed, wanted_writers, on_error)
         predictions = prediction.saved(encoded, listed, run, verbose)
+        if named_file:
+            predictions = prediction.saved_as(predictions, named_file)
         if verbose and tile is None:
             predictions = prediction.announcing_views(predictions)
         if stream:
@@ -197,6 +246,7 @@ class Predictor(ABC):
 
     __call__ = predict
 
+    @advising
     def val(
         self,
         data: PathLike,
@@ -206,10 +256,14 @@ class Predictor(ABC):
         imgsz: int | None = None,
         batch: int | None = None,
         max_det: int | None = None,
+        iou: float | None = None,
+        device: Device | None = None,
         tile: bool | None = None,
         augment: bool = False,
         save_json: bool = False,
         plots: bool = False,
+        save_plots: bool = False,
+        workers: int = THREADS,
         project: PathLike = "runs",
         name: str = "val",
         exist_ok: bool = False,
@@ -225,10 +279,14 @@ class Predictor(ABC):
             imgsz: As in `predict`.
             batch: As in `predict`.
             max_det: As in `predict`.
+            iou: As in `predict`.
+            device: As in `predict`.
             tile: As in `predict`.
             augment: As in `predict`.
             save_json: Write the predictions as COCO panoptic files or a COCO results file, with the dataset's own ids.
             plots: Draw the scores by class, and the worst images beside their truth.
+            save_plots: LibreYOLO's name for `plots`.
+            workers: Threads that read the labels and score, beside the model.
             project: The folder of all runs.
             name: This run's folder in `project`. A number is added if it exists.
             exist_ok: Write in that folder even if it exists.
@@ -239,7 +297,11 @@ class Predictor(ABC):
             The task's `metrics/...` as fractions, `fitness` (PQ, mIoU or mask AP), `speed/..._ms` and `per_class`.
         """
         conf = self._task.val_conf if conf is None else conf
-        options = self._checked(Options(imgsz, batch, conf, tile=tile, max_det=max_det, augment=augment))
+        options = self._checked(
+            Options(imgsz, batch, conf, tile=tile, max_det=max_det, augment=augment, iou=iou), device
+        )
+        require_count("workers", workers, 0)
+        plots = plots or save_plots
         segmenter = self._segmenter(options)
         self._wanted_writers(save_json=save_json)
         cluster = Cluster(ray, self._remote_segmenter(options)) if ray else None
@@ -254,18 +316,47 @@ class Predictor(ABC):
             if cluster:
                 parts = cluster.score(validation, save_json)
             else:
-                parts = validation.score_each(segmenter, range(len(validation)), save_json)
+                parts = validation.score_each(segmenter, range(len(validation)), save_json, workers)
             total = gather(validation, parts, outputs, verbose)
             if outputs:
                 outputs.finish(total, self._task, segmenter)
                 note(f"Saved to {outputs.run.folder}", verbose)
         return metrics_of(total)
 
-    def _checked(self, options: Options) -> Options:
+    def serve(
+        self,
+        host: str = "127.0.0.1",
+        port: int = 8000,
+        *,
+        token: str | None = None,
+        max_mb: int = 32,
+        max_megapixels: int = 64,
+        max_queue: int = 64,
+    ) -> None:
+        """Serve a page and an HTTP API until interrupted. It needs the `serve` extra.
+
+        Args:
+            host: The address to listen on. Any but loopback needs a token.
+            port: With 0, any free one.
+            token: What clients must send as a bearer token. By default, the variable LIBRESEG_TOKEN.
+            max_mb: The largest request.
+            max_megapixels: The largest image.
+            max_queue: The most requests at once.
+        """
+        model = ServedModel(self._task, self._labels, self._rule, self._segmenter, self.sample_image)
+        serve(model, host, port, token, Limits(max_mb, max_megapixels, max_queue))
+
+    if not TYPE_CHECKING:  # or a checker would let any attribute pass
+
+        def __getattr__(self, name: str) -> Any:
+            raise no_attribute(self, name)
+
+    def _checked(self, options: Options, device: Device | None = None) -> Options:
         for argument, takes_it in _TASK_OPTIONS.items():
             if getattr(options, argument) and not takes_it(self._task):
                 raise UsageError(f"{argument}= is for {names_of_tasks(takes_it)} models. Leave it out.")
-        return replace(options, tile=None if options.tile is None else bool(options.tile))
+        tile = None if options.tile is None else bool(options.tile)
+        return replace(options, tile=tile, device=None if device is None else str(device))
 
     def _rule_with(self, bands: Sequence[int] | None) -> PixelRule:
         try:

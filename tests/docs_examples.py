@@ -19,6 +19,7 @@ def run_page(page, monkeypatch):
     shutil.copytree("images/val", "photos")
     write_clip(Path("clip.mp4"), [scene()] * 4)
     saved(Path("photo.jpg"), scene())
+    saved(Path("sunset.jpg"), scene(1))
     for name in ("LibreEoMTs-panoptic.pt", "LibreEoMTl-semantic.pt", "LibreEoMTs-semantic"):  # a local file wins
         task = "panoptic" if "panoptic" in name else "semantic"
         LibreYOLO("demo-panoptic", task, names=["sky", "ground", "person", "car", "triangle"]).save(name)

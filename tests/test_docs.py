@@ -5,7 +5,7 @@ from docs_examples import run_page
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-ELSEWHERE = ("cluster.md", "architecture.md", "speed.md", "platforms.md", "vlm.md")
+ELSEWHERE = ("cluster.md", "architecture.md", "speed.md", "platforms.md", "serve.md", "vlm.md")
 """The first runs with the cluster's tests; the rest have none that can run here."""
 SLOW = ("export.md", "train.md")
 

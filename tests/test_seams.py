@@ -22,10 +22,10 @@ from libreseg.results.maps import SemanticMask
 from libreseg.tasks import TASKS
 
 LAYERS = """
-errors arrays parallel progress files labels
+errors habits arrays parallel progress files labels
 formats drawing results sources metrics data
 families runtimes inference runs tasks hub loading
-evaluation prediction cluster export training predictor model vlm
+evaluation prediction cluster serving export training predictor model vlm
 """.split()  # noqa: SIM905
 """Each imports only from those before it."""
 

@@ -17,7 +17,7 @@ from support import files_in, scene
 
 from libreseg import LibresegError, LibreVLM, LibreYOLO, UsageError
 from libreseg.data import shapes
-from libreseg.hub.resolve import find_card
+from libreseg.hub.catalogue import find_card
 
 CARD = find_card("sensenova-vision")
 SPECIAL_TOKENS = ["<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|vision_end|>"]

@@ -109,7 +109,10 @@ def _labelled_folders(root: Path, images: list[Path]) -> Fields:
     }
     fields: Fields = {}
     owner_of_label: dict[Path, str] = {}
-    for folder in [folder for folder in pairings if not _sounds_derived(folder, root)] or pairings:
+    originals = [
+        folder for folder in pairings if not _sounds_derived(folder, root) or finder.has_photos_with_json(folder)
+    ]
+    for folder in originals or pairings:
         name = _relative(folder, root)
         for label in pairings[folder].label_of.values():
             if (owner := owner_of_label.setdefault(label, name)) != name:

@@ -20,7 +20,7 @@ from libreseg.formats.instances import Annotations, Instance
 from libreseg.formats.masks import read_mask
 from libreseg.formats.patches import Patch, patches_by_value
 from libreseg.formats.polygons import enclosed_area, trace
-from libreseg.labels import BACKGROUND, Labels, find_classes, folded
+from libreseg.labels import Labels, find_classes, is_background
 from libreseg.parallel import spread_indices
 
 _UNNAMED = "object"
@@ -58,7 +58,7 @@ class _ObjectClasses:
     """A list of classes without its background."""
 
     def __init__(self, listed: Labels) -> None:
-        kept = [index for index, name in enumerate(listed.names) if folded(name) != BACKGROUND]
+        kept = [index for index, name in enumerate(listed.names) if not is_background(name)]
         self.names = tuple(listed.names[index] for index in kept)
         self.index_of = {old: new for new, old in enumerate(kept)}
         """By index in the full list."""

@@ -51,11 +51,21 @@ class LabelFinder:
     def nearby(self, images: Sequence[Path]) -> Pairing | None:
         """The labels in a folder whose path differs from the images' in one name, or else among the images."""
         folder = images[0].parent
+        if self._for_objects and (own := self.in_folder(images, folder, only="labelme")):
+            return own
         for candidates in self._parallel_folders(folder):
-            found = {name: pairing for name, path in candidates.items() if (pairing := self.in_folder(images, path))}
+            others = {name: path for name, path in candidates.items() if not self.has_photos_with_json(path)}
+            found = {name: pairing for name, path in others.items() if (pairing := self.in_folder(images, path))}
             if found:
                 return _only(_of_objects(found) if self._for_objects else found, folder)
         return self.in_folder(images, folder)
+
+    def has_photos_with_json(self, folder: Path) -> bool:
+        """As a folder that LabelMe has worked in does, whatever its name. Masks beside their JSON are not photos."""
+        entries = self._entries(folder)
+        json_stems = {path.stem for path in entries if path.suffix.lower() == ".json"}
+        photo_suffixes = (".jpg", ".jpeg", ".png") if "labelme" in folder.name.lower() else (".jpg", ".jpeg")
+        return any(path.stem in json_stems and path.suffix.lower() in photo_suffixes for path in entries)
 
     def without_masks(self, images: list[Path], pairing: Pairing) -> list[Path]:
         """Of one folder's images, those that are not the masks of others."""

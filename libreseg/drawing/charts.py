@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from libreseg.drawing.colors import class_color
-from libreseg.drawing.text import short_name
+from libreseg.drawing.text import can_draw, caption
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -111,18 +110,9 @@ def _rendered(figure: "Figure") -> Image.Image:
 
 
 def _class_text(name: str, index: int) -> str:
-    text = short_name(name)
-    return _drawable(text) if _font_letters().issuperset(text) else f"class {index}"
+    return _drawable(caption(name, index))
 
 
 def _drawable(text: str) -> str:
     """Users' text with `?` for the letters that the font lacks, and with `$` not starting a formula."""
-    return "".join(letter if letter in _font_letters() else "?" for letter in text).replace("$", r"\$")
-
-
-@cache
-def _font_letters() -> frozenset[str]:
-    from matplotlib import font_manager
-
-    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
-    return frozenset(map(chr, font.get_charmap()))
+    return "".join(letter if can_draw(letter) else "?" for letter in text).replace("$", r"\$")

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from libreseg.drawing import charts
-from libreseg.drawing.overlay import draw_overlay
+from libreseg.drawing.overlay import Style, draw_overlay
 from libreseg.files import PathLike
 from libreseg.formats.depth import PixelRule
 from libreseg.inference.segmenter import Prediction, Segmenter
@@ -72,7 +72,7 @@ class Validation:
         return len(self.dataset)
 
     def score_each(
-        self, segmenter: Segmenter, indices: Iterable[int], encode: bool = False
+        self, segmenter: Segmenter, indices: Iterable[int], encode: bool = False, workers: int = THREADS
     ) -> Generator[PartialScores, None, None]:
         """One for each image, scored in threads beside the model. `encode` adds the predictions' files."""
 
@@ -89,7 +89,7 @@ class Validation:
             )
 
         with closing(segmenter.segment(map(self._frame, indices))) as predictions:
-            yield from ordered_map(score, predictions, THREADS, bytes_of=lambda prediction: prediction.nbytes)
+            yield from ordered_map(score, predictions, workers, workers, bytes_of=lambda prediction: prediction.nbytes)
 
     def total(self, parts: Iterable[PartialScores]) -> PartialScores:
         total = PartialScores(self.evaluator.empty_scores())
@@ -127,7 +127,7 @@ class Validation:
 
     def _panel(self, title: str, photo: Image.Image, map: Map) -> charts.Panel:
         values = Image.fromarray(map.data.astype(np.int32)).resize(photo.size, Image.Resampling.NEAREST)
-        return charts.Panel(title, draw_overlay(photo, np.asarray(values), map.regions(), self.dataset.names))
+        return charts.Panel(title, draw_overlay(photo, np.asarray(values), map.regions(), self.dataset.names, Style()))
 
     def _error_panel(self, photo: Image.Image, predicted: Map, truth: Map) -> charts.Panel:
         """The labelled pixels of a wrong class, over a dim grey copy. Thin ones still show when it is shrunk."""

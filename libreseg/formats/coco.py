@@ -128,7 +128,7 @@ def encode_ids(ids: np.ndarray) -> bytes:
 def coco_segments(segments: Iterable[Mapping[str, Any]], labels: Labels) -> list[dict[str, Any]]:
     """A `segments_info` list, from segments whose categories index `labels`."""
     return [
-        {key: segment[key] for key in ("id", "area", "bbox", "score") if key in segment}
+        {key: segment[key] for key in ("id", "area", "bbox", "score", "instance") if key in segment}
         | {"category_id": labels.category_id(segment["category_id"]), "iscrowd": 0}
         for segment in segments
     ]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from libreseg.files import open_regular
 from libreseg.formats.coco import images_by_id, read_categories
 from libreseg.formats.instances import Annotations, Instance, polygon_patch
-from libreseg.formats.patches import Patch, mask_patch
+from libreseg.formats.patches import Patch
 from libreseg.formats.pixels import check_size
 from libreseg.formats.rle import decode_rle
 from libreseg.formats.text import parse_flag, parse_int, parsing, read_json
@@ -103,7 +103,7 @@ def _parts(entry: dict[str, Any], hw: tuple[int, int]) -> list[Patch]:
     if isinstance(segmentation, dict):
         if tuple(segmentation["size"]) != hw:
             raise ValueError(f"a run-length mask has the size {segmentation['size']}, not the image's")
-        return [mask_patch(decode_rle(segmentation))]
+        return [decode_rle(segmentation)]
     if not segmentation:  # a rectangle among polygons
         x, y, width, height = entry["bbox"]
         segmentation = [[x, y, x + width, y, x + width, y + height, x, y + height]]

@@ -55,36 +55,29 @@ def polygon_patch(points: Any, hw: tuple[int, int]) -> Patch:
     """COCO's own rasterisation, in which (0, 0) is the first pixel's outer corner. Raises ValueError."""
     from pycocotools import mask as coco_masks
 
-    def rasterise(corners: np.ndarray, height: int, width: int) -> np.ndarray:
-        if len(corners) < 3:
-            return np.zeros((height, width), bool)
-        return decode_rle(coco_masks.frPyObjects([corners.flatten().tolist()], height, width)[0])
-
-    return _patch(points, hw, 1, rasterise)
+    corners = _checked(points, hw)
+    return decode_rle(coco_masks.frPyObjects([corners.flatten().tolist()], *hw)[0]) if len(corners) >= 3 else EMPTY
 
 
 def drawn_patch(
     points: Any, hw: tuple[int, int], reach: float, draw: Callable[[ImageDraw.ImageDraw, list[Any]], None]
 ) -> Patch:
     """What `draw` paints with a pen, given the points. It stays within `reach` of their box. Raises ValueError."""
-
-    def rasterise(corners: np.ndarray, height: int, width: int) -> np.ndarray:
-        canvas = Image.new("1", (width, height))
-        draw(ImageDraw.Draw(canvas), [tuple(corner) for corner in corners.tolist()])
-        return np.asarray(canvas)
-
-    return _patch(points, hw, reach + 1, rasterise)
-
-
-def _patch(
-    points: Sequence[Any], hw: tuple[int, int], margin: float, rasterise: Callable[[np.ndarray, int, int], np.ndarray]
-) -> Patch:
-    corners = np.array(points, float).reshape(-1, 2)
-    size = np.array(hw[::-1])
-    if not len(corners) or not (abs(corners - size / 2) <= (_MOST_OVERHANG + 0.5) * size.max()).all():
-        raise ValueError(f"a shape has no points, or one far outside the image of {hw[1]}x{hw[0]}")
-    left, top = (max(0, math.floor(low - margin)) for low in corners.min(0))
-    right, bottom = (min(side, math.ceil(high + margin)) for side, high in zip(size, corners.max(0), strict=True))
+    corners = _checked(points, hw)
+    left, top = (max(0, math.floor(low - reach - 1)) for low in corners.min(0))
+    right, bottom = (
+        min(side, math.ceil(high + reach + 1)) for side, high in zip(hw[::-1], corners.max(0), strict=True)
+    )
     if right <= left or bottom <= top:
         return EMPTY
-    return Patch(top, left, rasterise(corners - (left, top), int(bottom - top), int(right - left)))
+    canvas = Image.new("1", (right - left, bottom - top))
+    draw(ImageDraw.Draw(canvas), [tuple(corner) for corner in (corners - (left, top)).tolist()])
+    return Patch(top, left, np.asarray(canvas))
+
+
+def _checked(points: Sequence[Any], hw: tuple[int, int]) -> np.ndarray:
+    """(K, 2): x and y."""
+    corners, size = np.array(points, float).reshape(-1, 2), np.array(hw[::-1])
+    if not len(corners) or not (abs(corners - size / 2) <= (_MOST_OVERHANG + 0.5) * size.max()).all():
+        raise ValueError(f"a shape has no points, or one far outside the image of {hw[1]}x{hw[0]}")
+    return corners

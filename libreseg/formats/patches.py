@@ -88,6 +88,10 @@ class PackedPatch(NamedTuple):
     def place(self) -> tuple[slice, slice]:
         return slice(self.top, self.top + len(self.bits)), slice(self.left, self.left + self.width)
 
+    @property
+    def box(self) -> list[int]:
+        return [self.left, self.top, self.width, len(self.bits)]
+
     def unpacked(self) -> Patch:
         return Patch(self.top, self.left, np.unpackbits(self.bits, 1, self.width).view(bool))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from libreseg.formats.patches import Patch
+from libreseg.formats.patches import EMPTY, Patch
 
 
 def encode_rle(patch: Patch, hw: tuple[int, int]) -> dict[str, Any]:
@@ -23,15 +23,23 @@ def encode_rle(patch: Patch, hw: tuple[int, int]) -> dict[str, Any]:
     return {"size": [height, width], "counts": encoded["counts"].decode()}
 
 
-def decode_rle(rle: Mapping[str, Any]) -> np.ndarray:
-    """Boolean (H, W), from compressed counts or a list of them. Raises ValueError unless they fill it exactly."""
+def decode_rle(rle: Mapping[str, Any]) -> Patch:
+    """From compressed counts or a list of them. Raises ValueError unless they fill the image exactly."""
     height, width = rle["size"]
     counts = rle["counts"]
     if isinstance(counts, str | bytes):
         counts = _decode_counts(counts.encode() if isinstance(counts, str) else counts)
     if min(counts, default=0) < 0 or sum(counts) != height * width:
         raise ValueError(f"a run-length mask does not fill its {width}x{height} pixels")
-    return (np.arange(len(counts)) % 2 == 1).repeat(counts).reshape(width, height).T
+    if len(counts) < 2:
+        return EMPTY
+    # Only the columns between the first run of background and the last are built.
+    counts = np.array(counts, np.int64)
+    left, counts[0] = divmod(int(counts[0]), max(1, height))
+    if len(counts) % 2:
+        counts[-1] %= max(1, height)
+    columns = (np.arange(len(counts)) % 2 == 1).repeat(counts)
+    return Patch(0, left, columns.reshape(-1, height).T).trimmed()
 
 
 def _decode_counts(text: bytes) -> list[int]:

@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 CARDS = Path(libreseg_models.__file__).parent
 ASSETS = Path(__file__).parents[1] / "assets"
+PHOTO = "coffee.png"
 
 
 class Card(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -43,6 +44,11 @@ class Card(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     config: dict[str, Any] = msgspec.field(default_factory=dict)
 
     @property
+    def names(self) -> dict[int, str]:
+        """Its classes by index. A model to train has none."""
+        return label_set(self.labels).by_index if self.labels else {}
+
+    @property
     def cached(self) -> bool:
         """Whether the model needs no download."""
         return self.repo is None or cached_weights(self.repo, self.revision, self.weights) is not None
@@ -52,6 +58,16 @@ class Card(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 def cards() -> tuple[Card, ...]:
     """Every model in the catalogue."""
     return tuple(sorted(map(read_card, CARDS.glob("*.yaml")), key=_listing_order))
+
+
+def find_card(name: str) -> Card | None:
+    """The card of a `name` in any letter case, with or without `.pt`, and with any of its task's suffixes."""
+    from libreseg.tasks import task_in_name, with_task_suffix  # here, since listing the catalogue does without it
+
+    name = name.casefold().removesuffix(".pt")
+    if task := task_in_name(name, loosely=True):
+        name = with_task_suffix(name, task)
+    return next((card for card in cards() if card.name.casefold() == name), None)
 
 
 def read_card(path: Path) -> Card:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from libreseg.errors import ModelError, UsageError, suggestion
 from libreseg.families import FAMILIES
 from libreseg.files import PathLike
-from libreseg.hub.catalogue import ASSETS, Card, cards
+from libreseg.hub.catalogue import ASSETS, Card, cards, find_card
 from libreseg.hub.checkpoint import Checkpoint, opening
 from libreseg.hub.classes import missing_names_error, settle_labels
 from libreseg.hub.download import fetch, latest, weight_files
@@ -24,7 +24,6 @@ from libreseg.tasks import (
     task_among_words,
     task_called,
     task_in_name,
-    with_task_suffix,
 )
 
 HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w./-]*))?")
@@ -82,14 +81,6 @@ def resolve(model: PathLike, task: str | None, names: Names | None, things: Clas
             f"{request.name} does not say which classes are countable. Pass things=[...], as indices or names."
         )
     return Resolved(replace(checkpoint, task=tasks.to_run.name, fit=fit, labels=labels, trained_for=trained_for), card)
-
-
-def find_card(name: str) -> Card | None:
-    """The card of a name in any letter case, with or without `.pt`, and with any of its task's suffixes."""
-    name = name.casefold().removesuffix(".pt")
-    if task := task_in_name(name, loosely=True):
-        name = with_task_suffix(name, task)
-    return next((card for card in cards() if card.name.casefold() == name), None)
 
 
 def _untrained(request: _Request, card: Card) -> Checkpoint:

@@ -7,10 +7,10 @@ from typing import Any
 import yaml
 
 from libreseg.errors import ModelError, UsageError
-from libreseg.hub.catalogue import Card
+from libreseg.hub.catalogue import Card, find_card
 from libreseg.hub.checkpoint import Checkpoint
 from libreseg.hub.download import failure_cause, weight_files
-from libreseg.hub.resolve import HUB_ID, find_card
+from libreseg.hub.resolve import HUB_ID
 
 _LICENSE_IDS = {"MIT": "mit", "Apache-2.0": "apache-2.0"}
 

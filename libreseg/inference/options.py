@@ -1,10 +1,9 @@
 """The arguments that shape a prediction."""
 
 from dataclasses import dataclass
-from numbers import Real
 from typing import Literal
 
-from libreseg.errors import UsageError, require_count
+from libreseg.errors import UsageError, require_count, require_fraction
 
 MAX_IMGSZ = 4096
 
@@ -24,14 +23,17 @@ class Options:
     tile: bool | None = None
     max_det: int | None = None
     augment: bool = False
+    iou: float | None = None
+    device: str | None = None
 
     def __post_init__(self) -> None:
         if self.batch is not None:
             require_count("batch", self.batch)
         if self.max_det is not None:
             require_count("max_det", self.max_det)
-        if self.conf is not None and not (isinstance(self.conf, Real) and 0 <= self.conf <= 1):
-            raise UsageError(f"conf={self.conf!r}: pass a number from 0 to 1.")
+        for name, value in (("conf", self.conf), ("iou", self.iou)):
+            if value is not None:
+                require_fraction(name, value)
 
 
 def check_imgsz(imgsz: int, patch_size: int) -> None:

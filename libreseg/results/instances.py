@@ -69,12 +69,11 @@ class InstanceMap(SegmentMap):
 
 
 def _segment_info(id: int, detection: Detection) -> Segment:
-    mask = detection.mask
     return {
         "id": id,
         "category_id": detection.category_id,
         "isthing": True,
         "score": detection.score,
         "area": detection.area,
-        "bbox": [mask.left, mask.top, mask.width, len(mask.bits)],
+        "bbox": detection.mask.box,
     }

@@ -238,7 +238,7 @@ class SemanticMask(DenseMap):
         super().__init__(data)
         self.confidence: Any = confidence
         """float32 (H, W), on request: the winning class's share of the pixel's scores."""
-        self.ignore_index = ignore_index
+        self.ignore_index = self.IGNORE_INDEX = ignore_index
 
     @property
     def areas(self) -> dict[int, int]:

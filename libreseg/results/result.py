@@ -2,33 +2,56 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from numbers import Real
 from pathlib import Path
-from typing import Any, Literal, Self, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack, overload
 
 import numpy as np
 from PIL import Image
 
-from libreseg.arrays import as_numpy
-from libreseg.drawing.overlay import draw_overlay
-from libreseg.errors import UsageError
-from libreseg.files import PathLike, write_whole
-from libreseg.formats.images import encode_image, format_for
-from libreseg.formats.pixels import BYTES_PER_PIXEL
+from libreseg.drawing.overlay import DEFAULT_ALPHA, Style, draw_overlay
+from libreseg.errors import UsageError, preview, require_count, require_fraction
+from libreseg.files import PathLike, free_name, write_whole
+from libreseg.formats.images import encode_image, format_for, from_pil
+from libreseg.formats.patches import Patch, union
+from libreseg.formats.pixels import BYTES_PER_PIXEL, from_array
 from libreseg.formats.text import to_json
-from libreseg.labels import ignore_index_for
+from libreseg.habits import advising, no_attribute
+from libreseg.labels import Classes, Labels, flattened, ignore_index_for, ordered_names
+from libreseg.results.cutout import cut_out
 from libreseg.results.instances import InstanceMap
 from libreseg.results.maps import Map, PanopticMap, SegmentMap, SemanticMask
 from libreseg.results.movable import Convert, Movable
 from libreseg.results.objects import Boxes, Masks
+from libreseg.results.summary import polygon_rows, summary_rows
 
 ImageLoader = Callable[[], Image.Image]
 _NOTEBOOK_SIDE = 1600
 
 
+class PlotArguments(TypedDict, total=False):
+    """`plot`'s keywords, for its overloads."""
+
+    labels: bool
+    masks: bool
+    boxes: bool | None
+    scores: bool | None
+    conf: bool | None
+    alpha: float
+    line_width: int | None
+    img: Image.Image | np.ndarray | None
+    show: bool
+    save: bool
+    filename: PathLike | None
+
+
 class Result(Movable):
     """An image, and the map that a model made of it."""
+
+    probs = keypoints = obb = None
+    """What the YOLO libraries' other tasks give."""
 
     def __init__(
         self,
@@ -81,9 +104,19 @@ class Result(Movable):
         return Boxes(self.map, self.map.objects) if isinstance(self.map, SegmentMap) else None
 
     @property
+    def track_id(self) -> Any:
+        """`boxes.id`, or None."""
+        return self.boxes.id if self.boxes else None
+
+    @property
     def image(self) -> Image.Image:
         """The upright RGB picture."""
         return self._image if isinstance(self._image, Image.Image) else self._image()
+
+    @cached_property
+    def orig_img(self) -> np.ndarray:
+        """The same as a uint8 BGR array (H, W, 3)."""
+        return _as_bgr(self.image)
 
     @property
     def orig_shape(self) -> tuple[int, int]:
@@ -100,69 +133,129 @@ class Result(Movable):
         """Each pixel's class, for any task."""
         return self.map.class_map(ignore_index_for(len(self.names)))
 
-    def cutout(self, id: int) -> Image.Image:
-        """A region as an RGBA image cropped to its box.
+    def mask(self, *classes: Classes) -> np.ndarray:
+        """Boolean (H, W): the pixels of those classes, as a NumPy array.
 
         Args:
-            id: A segment's id, or for a semantic result, a class index.
+            classes: Names or indices. With none, all that were found.
         """
-        mask = Image.fromarray(next(self.map.patches([id])).on_image(self.orig_shape))
-        if not (box := mask.getbbox()):
-            raise UsageError(f"Class {id!r} does not occur in this result.")
-        left, top, right, bottom = box
-        piece = Image.new("RGBA", (right - left, bottom - top))  # clear pixels keep nothing of the photo
-        piece.paste(self.image, (-left, -top), mask)
-        return piece
+        regions = self.map.regions()
+        ids = self._regions_of(classes, "mask") if classes else [region.value for region in regions]
+        return self._union(ids).on_image(self.orig_shape)
 
-    def summary(self) -> list[dict[str, Any]]:
-        """A dict per segment, or per class that occurs, with its `name` and its `fraction` of the image."""
-        height, width = self.orig_shape
-        return [
-            {"name": self.names[row["category_id"]], **row, "fraction": row["area"] / height / width}
-            for row in self.map.summary()
-        ]
+    def cutout(self, id: Classes, *more: Classes, smooth: bool = False) -> Image.Image:
+        """Some regions as one RGBA image, cropped to their box.
 
-    def to_json(self, indent: int | None = None) -> str:
+        Args:
+            id: A segment's id, or for a semantic result, a class index; or a class's name; or a list of these.
+            more: Further ones.
+            smooth: Fade the edges.
+        """
+        chosen = flattened([id, *more])
+        named = self._regions_of([one for one in chosen if isinstance(one, str)], "cutout")
+        patch = self._union([*named, *(one for one in chosen if not isinstance(one, str))])
+        if not patch.area:
+            raise UsageError(f"Class {preview(chosen)} does not occur in this result.")
+        return cut_out(self.image, patch, smooth)
+
+    def polygons(self, simplify: float = 0) -> list[dict[str, Any]]:
+        """A dict per region: `name`, `category_id`, `id` and `parts`, each an outline followed by its holes.
+
+        An outline is (K, 2) of x and y, where (0, 0) is the image's corner.
+
+        Args:
+            simplify: How many pixels an outline may move by, for fewer points. 1 suits editing.
+        """
+        if not (isinstance(simplify, Real) and simplify >= 0):
+            raise UsageError(f"simplify={simplify!r}: pass a number of pixels, 0 or more.")
+        return polygon_rows(self.map, self.names, simplify)
+
+    def summary(self, normalize: bool = False, decimals: int = 5, *, masks: str | None = None) -> list[dict[str, Any]]:
+        """A dict per segment, or per class that occurs, under our keys and LibreYOLO's.
+
+        Args:
+            normalize: Give `box` as fractions of the image.
+            decimals: Of the values under LibreYOLO's keys.
+            masks: "rle" or "polygons": add each mask in that form, under that key.
+        """
+        return summary_rows(self.map, self.names, normalize, decimals, masks)
+
+    def to_json(self, indent: int | None = None, **options: Any) -> str:
         """`summary()` as JSON.
 
         Args:
             indent: Spaces per level. By default, all is on one line.
+            options: As in `summary`.
         """
-        return to_json(self.summary(), indent)
+        return to_json(self.summary(**options), indent)
 
     @overload
-    def plot(self, *, pil: Literal[True], labels: bool = True) -> Image.Image: ...
+    def plot(self, *, pil: Literal[True], **arguments: Unpack[PlotArguments]) -> Image.Image: ...
+
     @overload
-    def plot(self, *, pil: Literal[False] = False, labels: bool = True) -> np.ndarray: ...
-    def plot(self, *, pil: bool = False, labels: bool = True) -> Image.Image | np.ndarray:
+    def plot(self, *, pil: Literal[False] = False, **arguments: Unpack[PlotArguments]) -> np.ndarray: ...
+
+    @advising
+    def plot(
+        self,
+        *,
+        pil: bool = False,
+        labels: bool = True,
+        masks: bool = True,
+        boxes: bool | None = None,
+        scores: bool | None = None,
+        conf: bool | None = None,
+        alpha: float = DEFAULT_ALPHA,
+        line_width: int | None = None,
+        img: Image.Image | np.ndarray | None = None,
+        show: bool = False,
+        save: bool = False,
+        filename: PathLike | None = None,
+    ) -> Image.Image | np.ndarray:
         """The overlay.
 
         Args:
             pil: Give an RGB PIL image, in place of a uint8 BGR array (H, W, 3).
-            labels: Write each region's class in it.
+            labels: Write each region's class in it, and in a video its track's number.
+            masks: Tint the regions.
+            boxes: Draw the countable objects' boxes. By default, only for instances.
+            scores: Add the scores to the labels. By default, only for instances.
+            conf: The YOLO libraries' name for `scores`.
+            alpha: The tint's opacity, from 0 to 1.
+            line_width: Of the outlines, in pixels. By default, it follows the image's size.
+            img: Another picture of the same size to draw on: a PIL image or a BGR array.
+            show: Also open it in the system's image viewer.
+            save: Also write it, to `filename` or else to a new `results_NAME.jpg`.
+            filename: As `path` in `save`.
         """
-        picture = draw_overlay(self.image, as_numpy(self.map.data), self.map.regions(), self.names, labels)
-        if pil:
-            return picture
-        return np.frombuffer(bytearray(picture.tobytes("raw", "BGR")), np.uint8).reshape(*self.orig_shape, 3)
+        require_fraction("alpha", alpha)
+        if line_width is not None:
+            require_count("line_width", line_width)
+        by_default = self.instances is not None
+        scores = next(choice for choice in (scores, conf, by_default) if choice is not None)
+        style = Style(alpha, masks, labels, by_default if boxes is None else boxes, scores, line_width)
+
+        picture = draw_overlay(self._canvas(img), np.asarray(self.map), self.map.regions(), self.names, style)
+        if save or filename:
+            self._write(picture, filename or free_name(f"results_{Path(self.path or 'image').stem}", ".jpg"))
+        if show:
+            picture.show()
+        return picture if pil else _as_bgr(picture)
 
     def show(self) -> None:
         """Open the overlay in the system's image viewer."""
         self.plot(pil=True).show()
 
-    def save(self, path: PathLike) -> Path:
+    def save(self, path: PathLike | None = None, *, filename: PathLike | None = None) -> Path:
         """Write the overlay, and return its path.
 
         Args:
             path: The file. Its extension names the format.
+            filename: Ultralytics' name for `path`.
         """
-        path = Path(path).expanduser()
-        if not (format := format_for(path.suffix)):
-            raise UsageError(f"Cannot tell an image format from {path}. End the name in .jpg or .png.")
-        if self.path and path.resolve() == Path(self.path).resolve():
-            raise UsageError(f"{path} is this result's own source. Save the overlay under another name.")
-        write_whole(path, encode_image(self.plot(pil=True), format))
-        return path
+        if not (path := path or filename):
+            raise UsageError("save needs the file's name, such as 'overlay.jpg'.")
+        return self._write(self.plot(pil=True), path)
 
     def lighten(self, load_image: ImageLoader | None) -> None:
         """Pack the map, and let go of the picture if it can be had again.
@@ -179,6 +272,35 @@ class Result(Movable):
         vars(result).pop("masks", None)
         result.map = self.map.converted(convert)
         return result
+
+    def _regions_of(self, classes: Iterable[Classes], argument: str) -> list[int]:
+        wanted = Labels(ordered_names(self.names)).indices(flattened(classes), argument)
+        return [region.value for region in self.map.regions() if region.category_id in wanted]
+
+    def _union(self, ids: list[int]) -> Patch:
+        return union(list(self.map.patches(ids)))
+
+    def _canvas(self, picture: Image.Image | np.ndarray | None) -> Image.Image:
+        if picture is None:
+            return self.image
+        canvas = from_pil(picture, "img") if isinstance(picture, Image.Image) else from_array(picture, "bgr", "img")
+        if canvas.size[::-1] != self.orig_shape:
+            raise UsageError(f"img has the height and width {canvas.size[::-1]}, not {self.orig_shape}.")
+        return canvas
+
+    def _write(self, picture: Image.Image, path: PathLike) -> Path:
+        path = Path(path).expanduser()
+        if not (format := format_for(path.suffix)):
+            raise UsageError(f"Cannot tell an image format from {path}. End the name in .jpg or .png.")
+        if self.path and path.resolve() == Path(self.path).resolve():
+            raise UsageError(f"{path} is this result's own source. Save the overlay under another name.")
+        write_whole(path, encode_image(picture, format))
+        return path
+
+    if not TYPE_CHECKING:  # or a checker would let any attribute pass
+
+        def __getattr__(self, name: str) -> Any:
+            raise no_attribute(self, name)
 
     def __len__(self) -> int:
         return 1
@@ -210,3 +332,7 @@ class Result(Movable):
         picture = self.plot(pil=True)
         picture.thumbnail((_NOTEBOOK_SIDE, _NOTEBOOK_SIDE))
         return encode_image(picture, "PNG")
+
+
+def _as_bgr(picture: Image.Image) -> np.ndarray:
+    return np.frombuffer(bytearray(picture.tobytes("raw", "BGR")), np.uint8).reshape(picture.height, picture.width, 3)

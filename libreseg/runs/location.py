@@ -27,6 +27,14 @@ class RunLocation:
             raise UsageError(f"project={str(self.project)!r} is a file, or lies in one. Pass a folder.")
         return project / name
 
+    def redirected(self, output_path: PathLike) -> tuple["RunLocation", Path | None]:
+        """The location for a folder; or for a name with an extension, this location and that file."""
+        path = Path(output_path).expanduser()
+        if path.suffix and not path.is_dir():
+            return self, path
+        path = Path(os.path.abspath(path)) if path.name in ("", "..") else path
+        return RunLocation(path.parent, path.name, exist_ok=True), None
+
     def create(self) -> Path:
         """A folder that did not exist, unless `exist_ok`."""
         first = self.first

@@ -35,13 +35,13 @@ class Encoded(NamedTuple):
 
     frame: Frame
     result: Result
-    outputs: dict[str, Output]
+    outputs: dict[str, list[Output]]
     digest: str = ""
 
 
 def encode(writers: Mapping[str, Writer], frame: Frame, result: Result) -> Encoded:
     """The work of saving that any thread or machine can do."""
-    outputs = {name: writer.encode(result, frame.clip is not None) for name, writer in writers.items()}
+    outputs = {name: writer.encode(result, frame) for name, writer in writers.items()}
     begins_item = not (frame.clip and frame.index)
     return Encoded(frame, result, outputs, content_digest(frame.item, result.image) if writers and begins_item else "")
 
@@ -106,10 +106,11 @@ class PredictionRun:
         item = self._open or self._begin_item(frame, encoded.digest)
         self._open = None  # if a write fails, the item is not recorded
         with item.movie_file as abandoned_on_fault:
-            for writer_name, output in encoded.outputs.items():
-                path = self._write(item, frame, self._plan.writers[writer_name], output)
-                if self._plan.writers[writer_name].is_overlay:
-                    encoded.result.saved_path = path
+            for writer_name, outputs in encoded.outputs.items():
+                writer = self._plan.writers[writer_name]
+                paths = [self._write(item, frame, writer, output) for output in outputs]
+                if writer.is_overlay:
+                    encoded.result.saved_path = paths[0]
             item.movie_file = abandoned_on_fault.pop_all()
         self._open, item.last_frame = item, frame
         if not frame.clip:
@@ -224,9 +225,11 @@ class PredictionRun:
         file_name = (
             f"{key}.mp4/{frame.index:06d}{output.suffix}" if frame.clip and not in_movie else key + output.suffix
         )
-        name = str(PurePosixPath(writer.folder, file_name))
+        name = str(PurePosixPath(writer.folder, output.subfolder, file_name))
         if isinstance(output.content, bytes):
             self._run.write(_group(key), name, output.content)
+        elif callable(output.content):
+            self._run.write(_group(key), name, output.content(PurePosixPath(name).stem))
         elif output.content is not None:
             self._add_to_movie(item, frame, name, output.content)
         if writer.index_name:

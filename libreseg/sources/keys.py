@@ -8,6 +8,8 @@ from typing import Any
 from libreseg.sources import urls
 
 _NAME_BYTES = 200
+_LONGEST_NAME = _NAME_BYTES // 4
+_DEVICE_NAMES = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.IGNORECASE)
 
 
 def page_key(key: str, page: int) -> str:
@@ -55,3 +57,9 @@ class Keys:
             key = f"{wanted}-{self._uses[wanted.casefold()]}"
         self._uses[key.casefold()] = 1
         return key
+
+
+def safe_name(text: str) -> str:
+    """Any text as the name of one file or folder, on any system."""
+    name = re.sub(r"[^\w -]", "_", text)[:_LONGEST_NAME].strip()
+    return f"_{name}" if not name or _DEVICE_NAMES.fullmatch(name) else name

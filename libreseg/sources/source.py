@@ -77,6 +77,7 @@ class Source:
 
 def open_source(source: Any, color_format: str = "bgr", stride: int = 1, rule: PixelRule = DEFAULT_RULE) -> Source:
     """List what a user passed. Nothing is decoded yet, and an iterator is not advanced."""
+    color_format = "bgr" if color_format == "auto" else color_format
     if color_format not in ("bgr", "rgb"):
         raise UsageError(f"color_format={color_format!r}: pass 'bgr' or 'rgb'.")
     require_count("vid_stride", stride)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from libreseg.data.base import Dataset
 from libreseg.inference.options import Fit, Options
 from libreseg.labels import Labels
-from libreseg.runs.writers import COMMON_WRITERS, Writer
+from libreseg.runs.common_writers import COMMON_WRITERS
+from libreseg.runs.writers import Writer
 from libreseg.tasks.evaluator import Evaluator
 from libreseg.tasks.saved import SavedScorer
 
@@ -66,7 +67,8 @@ class Task:
     """Whether all the classes of its own checkpoints are countable."""
     finds_objects: bool = False
     """Whether a query stands for one object to it, rather than adding to the scores of classes."""
-    has_max_det: bool = False
+    ranks_objects: bool = False
+    """Whether it takes `max_det` and `iou`."""
     tiles: bool = False
     """Whether its decoder takes an image in several windows."""
     has_confidence: bool = False

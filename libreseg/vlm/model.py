@@ -28,6 +28,8 @@ _UNUSED_OPTIONS = ("imgsz", "batch", "conf")
 class LibreVLM(Predictor):
     """A vision-language model that segments whatever classes it is asked for. Call it on a source to predict."""
 
+    card: Card
+
     def __init__(
         self,
         model: str = "sensenova-vision",
@@ -99,6 +101,8 @@ class LibreVLM(Predictor):
         unused = [name for name in _UNUSED_OPTIONS if getattr(options, name) is not None]
         if unused or options.augment:
             raise UsageError(f"{(*unused, 'augment')[0]}= does not apply to {self.name}. Leave it out.")
+        if options.device and choose_device(options.device) != self.device:
+            raise UsageError(f"device={options.device!r}: this model stays on {self.device}. Open it with device=.")
         prompt_names = None if self._labels.names == self._own_labels.names else self._labels.names
         return PromptedSegmenter(self._labels, self._model, prompt_names, options.classes, self.device)
 

@@ -137,7 +137,7 @@ assert run("export model=runs/train/weights/best-semantic.safetensors".split()) 
 def test_the_options_are_pythons_arguments(name):
     own = set(inspect.signature(getattr(LibreYOLO, name)).parameters) - {"self"}
     factory = set(inspect.signature(LibreYOLO).parameters)
-    options = {parameter.name for parameter in cli.commands[name].params} - {"json", "per_class"}
+    options = {parameter.name for parameter in cli.commands[name].params} - {"json", "per_class", "quiet", "masks"}
     assert options <= own | factory
     assert own - options <= {"stream", "on_error", "color_format", "confidence"}
 

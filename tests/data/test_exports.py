@@ -313,7 +313,7 @@ def test_real_coco_objects_equal_pycocotools():
     for index, path in enumerate(dataset.images):
         for instance, entry in zip(dataset.instances(index), theirs.imgToAnns[int(path.stem)], strict=True):
             expected = theirs.annToMask(entry).astype(bool)
-            assert (decode_rle(theirs.annToRLE(entry)) == expected).all()
+            assert (decode_rle(theirs.annToRLE(entry)).on_image(expected.shape) == expected).all()
             mask = np.zeros_like(expected)
             for part in instance.parts:
                 mask[part.place] |= part.mask

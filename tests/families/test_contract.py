@@ -61,7 +61,8 @@ def test_a_family_trains_validates_saves_and_exports(card):
 @pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
 def test_a_task_predicts_saves_draws_and_validates(task):
     model = LibreYOLO("demo-panoptic", task.name)
-    result = model(scene(), **dict.fromkeys(task.writer_types, True))
+    writers = {argument: writer for argument, writer in task.writer_types.items() if argument.isidentifier()}
+    result = model(scene(), **dict.fromkeys(writers, True))
     assert result.map.shape == result.class_map().shape == result.plot().shape[:2] == (120, 160)
     assert len(result.map.regions()) == len(result.summary()) > 0 and len(repr(result.map)) < 60
     for region, row in zip(result.map.regions(), result.summary(), strict=True):
@@ -69,8 +70,10 @@ def test_a_task_predicts_saves_draws_and_validates(task):
             row["category_id"],
             row["area"],
         )
-    for writer in task.writer_types.values():
-        assert list(Path("runs/predict", writer.folder).glob("image0.*"))
+    for writer in writers.values():
+        assert list(
+            Path("runs/predict", "" if writer.index_name else writer.folder).rglob(writer.index_name or "image0*")
+        )
 
     metrics = model.val("shapes", plots=True)
     assert metrics["fitness"] == metrics[f"metrics/{task.report.keys[0]}"] > 0.8
@@ -110,7 +113,7 @@ def test_an_export_that_disagrees_leaves_no_file(demo_semantic, exported, monkey
     flipped = replace(checkpoint, weights=checkpoint.weights | {"norm.weight": -checkpoint.weights["norm.weight"]})
     monkeypatch.setattr(export, "trace", lambda *_: exported.read_bytes())
     with pytest.raises(ExportError, match="differ"):
-        export.export_to_path(flipped, 128, Path("a.onnx"))
+        export.export_to_path(flipped, export.GraphForm(128), Path("a.onnx"))
     assert os.listdir() == []
 
 

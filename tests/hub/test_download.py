@@ -11,7 +11,7 @@ import pytest
 from safetensors.torch import save
 from support import python, seeded_transformers, serving
 
-from libreseg.hub.resolve import find_card
+from libreseg.hub.catalogue import find_card
 
 CARD = find_card("LibreEoMTs-panoptic")
 FETCH = """

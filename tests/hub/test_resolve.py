@@ -8,9 +8,8 @@ from safetensors.torch import save_file
 from support import same, scene, seeded_transformers
 
 from libreseg import LibreYOLO, ModelError, UsageError, cards
-from libreseg.hub.catalogue import ASSETS, label_set, read_card
+from libreseg.hub.catalogue import ASSETS, find_card, label_set, read_card
 from libreseg.hub.reading import read_metadata, read_tensors
-from libreseg.hub.resolve import find_card
 from libreseg.tasks import TASKS, task_in_name
 
 

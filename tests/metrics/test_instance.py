@@ -12,7 +12,7 @@ from support import SHARED, STAND_IN, blobs, needs_shared, saved
 
 from libreseg import DataError, LibreYOLO, score
 from libreseg.formats.patches import mask_patch
-from libreseg.formats.rle import encode_rle
+from libreseg.formats.rle import decode_rle, encode_rle
 from libreseg.metrics import AveragePrecision
 
 KEYS = "mAP50-95 mAP50 mAP75 mAP_small mAP_medium mAP_large AR1 AR10 AR100 AR_small AR_medium AR_large".split()  # noqa: SIM905
@@ -122,3 +122,4 @@ def test_run_lengths_from_a_patch_equal_those_of_the_whole_mask(level):
     for seed in range(10):
         mask = blobs(seed, level=level)
         assert encode_rle(mask_patch(mask), mask.shape) == rle(mask)
+        assert (decode_rle(rle(mask)).on_image(mask.shape) == mask).all()

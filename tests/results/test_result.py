@@ -116,8 +116,8 @@ def test_instances_are_told_apart():
 
 
 def test_captions_degrade_cleanly():
-    names = ["café", "Straße", "猫", "a/b\n=c", "sky-other-merged", "x" * 99]
-    assert [caption(name, 7)[:12] for name in names] == ["cafe", "Strasse", "class 7", "a/b =c", "sky", "x" * 12]
+    names = ["cafe\u0301", "Дорога δ", "猫", "a/b\n=c", "sky-other-merged", "x" * 99]
+    assert [caption(name, 7)[:12] for name in names] == ["café", "Дорога δ", "class 7", "a/b =c", "sky", "x" * 12]
 
 
 def test_an_object_keeps_its_colour_through_reordering_and_a_gap():

@@ -150,7 +150,7 @@ def test_tile_on_a_model_that_was_not_trained_here(demo, demo_semantic):
     image, truth = mosaic(5)
     tiled, fitted = (demo_semantic(image, tile=tile).numpy().map.data for tile in (True, None))
     assert (tiled == truth).mean() > (fitted == truth).mean() + 0.05
-    with pytest.raises(UsageError, match="tile=True"):
+    with pytest.raises(UsageError, match="tile= is for semantic or instance"):
         demo(image, tile=True)
 
 

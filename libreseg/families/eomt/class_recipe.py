@@ -16,6 +16,7 @@ from libreseg.families.recipe import RecipeDefaults, Stage
 _PIXEL_LOSS_WEIGHT = 2
 _MASK_LOSS_WEIGHT = 0.5
 _QUERY_BLOCKS = 3
+_DETAIL_WIDTH = 32
 _LONG_RUN_STEPS = 1200
 """A fitted query per class leads at 400 steps, and free queries that start at random lead at 2,000."""
 
@@ -41,13 +42,14 @@ class ClassRecipe(EomtRecipe):
 
     @staticmethod
     def config_for_length(config: dict[str, Any], expected_steps: Callable[[], float]) -> dict[str, Any]:
-        return config | {"query_per_class": expected_steps() < _LONG_RUN_STEPS}
+        is_short = expected_steps() < _LONG_RUN_STEPS
+        return config | {"query_per_class": is_short, "detail_width": _DETAIL_WIDTH if is_short else 0}
 
     def start_head(self, batches: Iterable[tuple[Tensor, Tensor]], fine_tuning: bool) -> None:
         if self.network.config.query_per_class:
             if not fine_tuning:
                 reset_upscaling(self.network)
-            fit_queries(self.network, batches, self._predict)
+            fit_queries(self.network, batches, self.encode_crop)
 
     def rate_share(self, stages_above: int) -> float:
         return (0.16 if self.network.config.query_per_class else 0.07) * 0.8**stages_above
@@ -59,17 +61,17 @@ class ClassRecipe(EomtRecipe):
             return []
         norms = [network.norm, *(stage.norm for stage in network.upscale)]
         fitted = [network.queries, network.class_head, network.mask_head, *norms]
-        return [(0.1, fitted), (10.0, [stage.smooth for stage in network.upscale])]
+        shares = [(0.1, fitted), (10.0, [stage.smooth for stage in network.upscale])]
+        return (
+            [*shares, (0.1, [network.detail.head]), (3.0, [network.detail.convolutions])] if network.detail else shares
+        )
 
     def forward(self, pixels: Tensor, target: Tensor) -> Tensor:
-        class_logits, masks = (output.float() for output in self._predict(pixels))
+        class_logits, masks = (output.float() for output in self.network.answer(self.encode_crop(pixels)))
         with torch.autocast(pixels.device.type, enabled=False):
             truth = soft_targets(target, self.network.config.classes, self.network.stride)
             loss = self._loss_by_class if self.network.config.query_per_class else self._loss_by_matching
             return loss(class_logits, masks, truth)
-
-    def _predict(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        return self.network.answer(self.encode_crop(pixels))
 
     def _loss_by_class(self, class_logits: Tensor, masks: Tensor, truth: Tensor) -> Tensor:
         """The loss per pixel, plus what keeps each mask a probability and each query on its own class."""

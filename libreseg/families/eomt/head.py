@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from libreseg.families.eomt.network import Eomt
+from libreseg.families.eomt.network import Eomt, Tokens
 from libreseg.families.losses import soft_targets
 
 _QUERY_DEVIATION = 10.0
@@ -26,13 +26,16 @@ _ITERATIONS = 40
 
 
 @torch.no_grad()
-def fit_queries(network: Eomt, batches: Iterable[tuple[Tensor, Tensor]], run: Callable[[Tensor], object]) -> None:
-    """`batches` are pixels and class indices. `run` passes pixels through the network."""
+def fit_queries(network: Eomt, batches: Iterable[tuple[Tensor, Tensor]], encode: Callable[[Tensor], Tokens]) -> None:
+    """`batches` are pixels and class indices."""
     network.queries.copy_(_QUERY_DEVIATION * torch.randn(network.queries.shape))
-    query_tokens, features, targets = _observe(network, batches, run)
-    classes = network.config.classes
+    query_tokens, features, targets = _observe(network, batches, encode)
+    classes, width = network.config.classes, network.config.width
+    embeddings = _fit_classifier(features, targets)
     _solve(network.class_head, query_tokens, _CERTAIN_LOGIT * torch.eye(classes, classes + 1))
-    _solve(network.mask_head[-1], network.mask_head[:-1](query_tokens), _fit_classifier(features, targets))
+    _solve(network.mask_head[-1], network.mask_head[:-1](query_tokens), embeddings[:, :width])
+    if network.detail:
+        _solve(network.detail.head, query_tokens, embeddings[:, width:])
 
 
 @torch.no_grad()
@@ -47,23 +50,19 @@ def reset_upscaling(network: Eomt) -> None:
 
 
 def _observe(
-    network: Eomt, batches: Iterable[tuple[Tensor, Tensor]], run: Callable[[Tensor], object]
+    network: Eomt, batches: Iterable[tuple[Tensor, Tensor]], encode: Callable[[Tensor], Tokens]
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The queries' mean final tokens (Q, width), and a sample of cells' features (N, width) and targets (N, C)."""
-    tokens: list[Tensor] = []
-    grids: list[Tensor] = []
-    features, targets = [], []
-    with (
-        network.class_head.register_forward_hook(lambda _, inputs, __: tokens.append(inputs[0].float())),
-        network.upscale.register_forward_hook(lambda _, __, output: grids.append(output)),
-    ):
-        for pixels, classes in batches:
-            run(pixels)
-            shares = soft_targets(classes, network.config.classes, network.stride).permute(0, 2, 3, 1).flatten(0, 2)
-            chosen = torch.randperm(len(shares))[: _CELLS_PER_CROP * len(pixels)].to(shares.device)
-            features.append(grids.pop().flatten(0, 2)[chosen].float())
-            targets.append(shares[chosen])
-    return torch.cat(tokens).mean(0), torch.cat(features), torch.cat(targets)
+    """The queries' mean final tokens (Q, width), and a sample of N cells' features and targets (N, C)."""
+    queries, features, targets = [], [], []
+    for pixels, classes in batches:
+        tokens = encode(pixels)
+        grids = [network.upscale(tokens.patches), *([network.detail.features(pixels)] if network.detail else [])]
+        shares = soft_targets(classes, network.config.classes, network.stride).permute(0, 2, 3, 1).flatten(0, 2)
+        chosen = torch.randperm(len(shares))[: _CELLS_PER_CROP * len(pixels)].to(shares.device)
+        queries.append(tokens.queries)
+        features.append(torch.cat([grid.flatten(0, 2)[chosen] for grid in grids], 1))
+        targets.append(shares[chosen])
+    return torch.cat(queries).mean(0), torch.cat(features), torch.cat(targets)
 
 
 def _fit_classifier(features: Tensor, targets: Tensor) -> Tensor:

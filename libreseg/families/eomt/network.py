@@ -31,6 +31,8 @@ class EomtConfig(NetworkConfig, frozen=True):
     mlp_ratio: _Size = 4
     query_per_class: bool = False
     """Whether query c always stands for class c. Only training makes use of it."""
+    detail_width: Annotated[int, msgspec.Meta(ge=0, le=1024)] = 0
+    """Of the features that masks also take straight from the pixels. The published models have none."""
     rotary_base: Annotated[float, msgspec.Meta(gt=0, le=1e9)] | None = None
     """For rotary positions in place of the table."""
     mlp_gate: Literal["silu", "gelu"] | None = None
@@ -97,6 +99,25 @@ class Upscale(nn.Module):
         return self.norm(self.smooth(grid.permute(0, 3, 1, 2)).permute(0, 2, 3, 1))
 
 
+class Detail(nn.Module):
+    """Adds to the masks what is finer than the encoder's patches, such as a crack or a membrane."""
+
+    def __init__(self, config: EomtConfig) -> None:
+        super().__init__()
+        width, cell = config.detail_width, Eomt.stride
+        self.convolutions = nn.Sequential(
+            nn.Conv2d(3, width, 2 * cell, cell, cell // 2), nn.GELU(), nn.Conv2d(width, width, 3, padding=1)
+        )
+        self.head = nn.Linear(config.width, width)
+
+    def features(self, pixels: Tensor) -> Tensor:
+        """(B, h, w, detail width)"""
+        return self.convolutions(normalised(pixels).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+
+    def forward(self, queries: Tensor, pixels: Tensor) -> Tensor:
+        return _mask_logits(self.head(queries), self.features(pixels))
+
+
 class Tokens(NamedTuple):
     """After the final norm."""
 
@@ -104,6 +125,8 @@ class Tokens(NamedTuple):
     """(B, Q, width)"""
     patches: Tensor
     """(B, rows, columns, width)"""
+    pixels: Tensor
+    """Those of the patches."""
 
 
 class Eomt(Network):
@@ -130,6 +153,7 @@ class Eomt(Network):
             nn.Linear(width, width), activation(), nn.Linear(width, width), activation(), nn.Linear(width, width)
         )
         self.upscale = nn.Sequential(Upscale(width, config.silu_heads), Upscale(width, config.silu_heads))
+        self.detail = Detail(config) if config.detail_width else None
 
     def forward(
         self, pixels: Tensor, content_hw: tuple[int, int] | None = None, least_score: float | None = None
@@ -162,21 +186,19 @@ class Eomt(Network):
             else:
                 tokens = block(tokens, rotation)
         tokens = self.norm(tokens)
-        return Tokens(tokens[:, :query_count], tokens[:, -rows * columns :].unflatten(1, (rows, columns)))
+        patches = tokens[:, -rows * columns :].unflatten(1, (rows, columns))
+        return Tokens(tokens[:, :query_count], patches, pixels[:, : rows * PATCH, : columns * PATCH])
 
     def answer(self, tokens: Tokens, least_score: float | None = None) -> tuple[Tensor, Tensor]:
         queries, class_logits = tokens.queries, self.class_head(tokens.queries)
         if least_score is not None:
             wanted = may_pass(class_logits, least_score)
             queries, class_logits = queries[:, wanted], class_logits[:, wanted]
-        return class_logits, self.mask_logits(queries, tokens.patches)
+        return class_logits, self.mask_logits(queries, tokens)
 
-    def mask_logits(self, queries: Tensor, patches: Tensor) -> Tensor:
-        features = self.upscale(patches)
-        cells = features.flatten(1, 2).mT
-        if cells.is_cpu and not torch.compiler.is_compiling() and len(cells) == 1:
-            cells = cells[0]  # a CPU's batched bf16 product would first copy them all
-        return (self.mask_head(queries).to(features.dtype) @ cells).unflatten(2, features.shape[1:3])
+    def mask_logits(self, queries: Tensor, tokens: Tokens) -> Tensor:
+        masks = _mask_logits(self.mask_head(queries), self.upscale(tokens.patches))
+        return masks + self.detail(queries, tokens.pixels) if self.detail else masks
 
     def pass_bytes(self, side: int, element_bytes: int) -> int:
         cells = (side // self.stride) ** 2
@@ -200,6 +222,14 @@ class Eomt(Network):
             return rows
         top, left = crop_origin
         return rows.view(whole_grid, whole_grid, -1)[top : top + grid, left : left + grid].flatten(0, 1)
+
+
+def _mask_logits(embeddings: Tensor, features: Tensor) -> Tensor:
+    """(B, Q, h, w), from (B, Q, width) and (B, h, w, width)."""
+    cells = features.flatten(1, 2).mT
+    if cells.is_cpu and not torch.compiler.is_compiling() and len(cells) == 1:
+        cells = cells[0]  # a CPU's batched bf16 product would first copy them all
+    return (embeddings.to(features.dtype) @ cells).unflatten(2, features.shape[1:3])
 
 
 def may_pass(class_logits: Tensor, least_score: float) -> Tensor:

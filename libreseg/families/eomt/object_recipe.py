@@ -30,7 +30,8 @@ class ObjectRecipe(EomtRecipe):
     def config_for(config: dict[str, Any], classes: int) -> dict[str, Any]:
         if _keeps_its_queries(config):
             return config | {"classes": classes}
-        return config | {"classes": classes, "query_blocks": 0, "queries": _PATCH_QUERIES, "query_per_class": False}
+        patch_queries = {"query_blocks": 0, "queries": _PATCH_QUERIES, "query_per_class": False, "detail_width": 0}
+        return config | patch_queries | {"classes": classes}
 
     def start_head(self, batches: Iterable[tuple[Tensor, Tensor]], fine_tuning: bool) -> None:
         if not fine_tuning:
@@ -48,7 +49,7 @@ class ObjectRecipe(EomtRecipe):
         network, tokens = self.network, self.encode_crop(pixels)
         targets = ObjectTargets.of_codes(target, network.config.classes, network.stride)
         if not network.config.query_blocks:
-            return patch_query_loss(network, tokens.patches, targets, self.loss_weights)
+            return patch_query_loss(network, tokens, targets, self.loss_weights)
         class_logits, masks = network.answer(tokens)
         with torch.autocast(pixels.device.type, enabled=False):
             return set_loss(class_logits.float(), masks.float(), targets, self.loss_weights)

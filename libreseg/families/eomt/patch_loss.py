@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from libreseg.families.eomt.network import Tokens
 from libreseg.families.eomt.patch_queries import CELLS_PER_PATCH, Extents, PatchQueryEomt, line_centres
 from libreseg.families.losses import LossWeights, ObjectTargets, weighted_mean
 
@@ -17,9 +18,9 @@ _MASK_WEIGHT = 2.0
 _EXTENT_WEIGHT = 0.5
 
 
-def patch_query_loss(network: PatchQueryEomt, patches: Tensor, targets: ObjectTargets, weights: LossWeights) -> Tensor:
+def patch_query_loss(network: PatchQueryEomt, tokens: Tokens, targets: ObjectTargets, weights: LossWeights) -> Tensor:
     """The most central patches of each object learn its mask and extent, and every patch learns its class."""
-    with torch.autocast(patches.device.type, enabled=False):
+    with torch.autocast(tokens.patches.device.type, enabled=False):
         true_extents = _extents(targets.masks)
         centredness = _centredness(targets.masks, true_extents)
     object_count = centredness.shape[1]
@@ -27,9 +28,9 @@ def patch_query_loss(network: PatchQueryEomt, patches: Tensor, targets: ObjectTa
     shares, chosen = centredness.topk(per_object)
     shares = shares / shares.sum(2, keepdim=True).clamp(min=1e-6)
 
-    class_logits = network.class_head(patches).flatten(1, 2)
-    masks, extents = network.masks_of(patches, chosen.flatten(1))
-    with torch.autocast(patches.device.type, enabled=False):
+    class_logits = network.class_head(tokens.patches).flatten(1, 2)
+    masks, extents = network.masks_of(tokens, chosen.flatten(1))
+    with torch.autocast(tokens.patches.device.type, enabled=False):
         masks = masks.float().flatten(2).unflatten(1, chosen.shape[1:])
         mask_losses, ious = _mask_losses(masks, targets, weights)
         extent_losses = _extent_losses(extents, true_extents)

@@ -64,17 +64,17 @@ class PatchQueryEomt(Eomt):
         if least_score is not None:
             wanted = may_pass(class_logits, least_score)
             chosen, class_logits = chosen[:, wanted], class_logits[:, wanted]
-        masks, _ = self.masks_of(tokens.patches, chosen)
+        masks, _ = self.masks_of(tokens, chosen)
         return _without_duplicates(class_logits, masks), masks
 
-    def masks_of(self, patches: Tensor, chosen: Tensor) -> tuple[Tensor, Extents]:
+    def masks_of(self, tokens: Tokens, chosen: Tensor) -> tuple[Tensor, Extents]:
         """For the patches at the flat indices (B, Q): mask logits (B, Q, h, w), and their objects' extents."""
-        queries, columns = _at(patches, chosen), patches.shape[2]
+        queries, columns = _at(tokens.patches, chosen), tokens.patches.shape[2]
         offsets, log_spread = self.extent_head(queries).float().chunk(2, -1)
         places = torch.stack([chosen // columns, chosen % columns], -1) + 0.5
         extents = Extents(places + offsets, log_spread.clamp(-_LARGEST_LOG_SPREAD, _LARGEST_LOG_SPREAD))
 
-        masks = self.mask_logits(queries, patches)
+        masks = self.mask_logits(queries, tokens)
         for distances in extents.squared_distances((masks.shape[2], masks.shape[3]), CELLS_PER_PATCH):
             masks = masks - (distances / 2).clamp(max=_LARGEST_FALL).to(masks.dtype)
         return masks, extents

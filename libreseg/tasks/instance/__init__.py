@@ -6,7 +6,7 @@ from libreseg.data import InstanceDataset
 from libreseg.formats.coco_instances import is_results_json
 from libreseg.inference.options import Options
 from libreseg.labels import Labels
-from libreseg.runs.writers import COMMON_WRITERS
+from libreseg.runs.common_writers import COMMON_WRITERS
 from libreseg.tasks.base import Report, Task
 from libreseg.tasks.instance.evaluator import DEFAULT_CONF, InstanceEvaluator
 from libreseg.tasks.instance.saved import score_results_file
@@ -47,7 +47,7 @@ INSTANCE = Task(
     needs_things=True,
     has_only_things=True,
     finds_objects=True,
-    has_max_det=True,
+    ranks_objects=True,
     tiles=True,
     trains=True,
 )

@@ -53,6 +53,8 @@ class InstanceDecoder:
             for category, score in sighting.scores.items()
         ]
         detections.sort(key=lambda detection: -detection.score)
+        if self.options.iou is not None:
+            detections = _without_overlaps(detections, self.options.iou)
         return InstanceMap(geometry.map_hw, detections[: self.options.max_det], example)
 
     def _sightings(self, geometry: Geometry, origin: tuple[int, int], queries: Queries) -> WindowSightings:
@@ -76,3 +78,17 @@ class InstanceDecoder:
             query, category = int(queries[pair]), int(categories[pair])
             pairs.setdefault(query, {})[category] = float(probs[query, category])
         return pairs
+
+
+def _without_overlaps(detections: list[Detection], most_iou: float) -> list[Detection]:
+    """From the likeliest on, one is kept unless its box overlaps that much with a kept one of its class."""
+    from pycocotools import mask as coco_masks
+
+    kept: list[Detection] = []
+    boxes_of_class: dict[int, list[list[int]]] = {}
+    for detection in detections:
+        box, rivals = detection.mask.box, boxes_of_class.setdefault(detection.category_id, [])
+        if not rivals or coco_masks.iou(np.array(rivals, float), np.array([box], float), [0]).max() <= most_iou:
+            kept.append(detection)
+            rivals.append(box)
+    return kept

@@ -10,15 +10,16 @@ from libreseg.labels import Labels
 from libreseg.results.maps import SegmentMap
 from libreseg.results.result import Result
 from libreseg.runs.writers import IndexEntry, Output, Writer
+from libreseg.sources.frames import Frame
 
 
 class CocoResultsWriter(Writer):
     index_name = "predictions.json"
 
-    def encode(self, result: Result, in_video: bool) -> Output:
+    def encode(self, result: Result, frame: Frame) -> list[Output]:
         assert result.instances
-        frame = {"frame_idx": result.frame_idx} if in_video else {}
-        return Output("", None, [frame | entry for entry in result_entries(result.instances, self.labels)])
+        place = {"frame_idx": result.frame_idx} if frame.clip else {}
+        return [Output("", None, [place | entry for entry in result_entries(result.instances, self.labels)])]
 
     def encode_index(self, entries: Sequence[IndexEntry]) -> bytes:
         ids = image_ids([f"{entry.file_name}.any" for entry in entries])

@@ -6,7 +6,7 @@ from libreseg.data import PanopticDataset
 from libreseg.formats.coco_instances import is_results_json
 from libreseg.inference.options import Options
 from libreseg.labels import Labels
-from libreseg.runs.writers import COMMON_WRITERS
+from libreseg.runs.common_writers import COMMON_WRITERS
 from libreseg.tasks.base import Report, Task
 from libreseg.tasks.panoptic.evaluator import PanopticEvaluator
 from libreseg.tasks.panoptic.saved import score_json_files
