@@ -11,7 +11,7 @@ from PIL import Image
 from libreseg.errors import DataError
 from libreseg.formats.images import encode_image, open_file
 from libreseg.formats.pixels import paste_into
-from libreseg.formats.text import parse_flag, parse_int, read_json, to_json
+from libreseg.formats.text import parse_flag, parse_int, parse_name, read_json, to_json
 from libreseg.labels import Labels
 
 
@@ -85,9 +85,7 @@ def read_categories(categories: list[dict[str, Any]]) -> Labels:
     if len(set(ids)) < len(ids):
         raise ValueError("two categories share an id")
     things = tuple(index for index, category in enumerate(categories) if parse_flag(category.get("isthing")))
-    names = tuple(str(category["name"]).strip() for category in categories)
-    if "" in names:
-        raise ValueError(f"category {ids[names.index('')]} has no name")
+    names = tuple(parse_name(category["name"]) for category in categories)
     return Labels(names, things, ids)
 
 

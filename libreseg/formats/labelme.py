@@ -12,7 +12,7 @@ from libreseg.formats.images import read_image
 from libreseg.formats.instances import Annotations, Instance, drawn_patch
 from libreseg.formats.patches import Patch
 from libreseg.formats.pixels import check_size
-from libreseg.formats.text import parse_int, parsing, read_json
+from libreseg.formats.text import parse_int, parse_name, parsing, read_json
 
 _FORMAT = "LabelMe JSON"
 _LINE_WIDTH = 10
@@ -22,7 +22,7 @@ _POINT_RADIUS = 5
 def read_labels(path: Path) -> set[str]:
     content = read_json(path)
     with parsing(path, _FORMAT):
-        return {str(shape["label"]).strip() for shape in content["shapes"]}
+        return {parse_name(shape["label"]) for shape in content["shapes"]}
 
 
 def read_labelme(path: Path, hw: tuple[int, int]) -> Annotations:
@@ -34,7 +34,7 @@ def read_labelme(path: Path, hw: tuple[int, int]) -> Annotations:
             check_size(hw[::-1], str(path))
         instances: dict[tuple[str, Any], Instance] = {}
         for position, shape in enumerate(content["shapes"]):
-            label = str(shape["label"]).strip()
+            label = parse_name(shape["label"])
             group = ("alone", position) if shape.get("group_id") is None else shape["group_id"]
             instances.setdefault((label, group), Instance(label, [])).parts.append(_patch(shape, hw))
     return Annotations(hw, list(instances.values()))

@@ -120,6 +120,13 @@ def parse_flag(value: Any) -> bool:
     return _FLAGS[word]
 
 
+def parse_name(value: Any) -> str:
+    """A class's name in a label file. Raises ValueError."""
+    if value is None or not str(value).strip():
+        raise ValueError("a class has no name")
+    return str(value).strip()
+
+
 def parse_int(value: Any) -> int:
     """An integer, also when it is spelled 7.0 or "7". Raises ValueError."""
     return value if type(value) is int else int(str(value).strip().removesuffix(".0"))

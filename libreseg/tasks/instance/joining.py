@@ -4,7 +4,8 @@ Two sightings are of one object if their masks agree where both windows see. A w
 otherwise the pieces are put together. A lone piece that lies where a neighbour sees better, and saw nothing, goes.
 """
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from libreseg.formats.patches import PackedPatch, Patch, union
@@ -52,33 +53,47 @@ def joined_sightings(windows: Sequence[WindowSightings], geometry: Geometry) -> 
     if len(windows) == 1:
         return windows[0].sightings
     pixel_size = geometry.map_hw[0] / geometry.resized_hw[0]
+    sighting_of = {
+        _Piece(index, position): sighting
+        for index, window in enumerate(windows)
+        for position, sighting in enumerate(window.sightings)
+    }
+    uncut = {
+        piece: sighting
+        for piece, sighting in sighting_of.items()
+        if _clearance(sighting, windows[piece.window].place, geometry) > _EDGE_PIXELS * pixel_size
+    }
+
     objects = []
-    for pieces in _groups(windows):
-        seen = [(windows[piece.window].sightings[piece.position], windows[piece.window].place) for piece in pieces]
-        whole = [one for one, place in seen if _clearance(one, place, geometry) > _EDGE_PIXELS * pixel_size]
-        if whole:
+    for first, *others in _groups(sighting_of, _links(windows), uncut):
+        if whole := [uncut[piece] for piece in (first, *others) if piece in uncut]:
             objects.append(max(whole, key=lambda sighting: sighting.score))
-        elif len(seen) > 1 or _reach(*seen[0], geometry) > geometry.overlap * pixel_size:
-            objects.append(_put_together([one for one, _ in seen]))
+        elif (
+            others or _reach(sighting_of[first], windows[first.window].place, geometry) > geometry.overlap * pixel_size
+        ):
+            objects.append(_put_together([sighting_of[piece] for piece in (first, *others)]))
     return objects
 
 
-def _groups(windows: Sequence[WindowSightings]) -> list[list[_Piece]]:
+def _groups(pieces: Iterable[_Piece], links: Iterable[_Link], uncut: Mapping[_Piece, Sighting]) -> list[list[_Piece]]:
     """The strongest links go first, and a sighting takes at most one from each other window."""
-    group_of = {
-        _Piece(index, position): [_Piece(index, position)]
-        for index, window in enumerate(windows)
-        for position in range(len(window.sightings))
-    }
+    group_of = {piece: [piece] for piece in pieces}
     linked: set[tuple[_Piece, int]] = set()
-    for _, one, other in sorted(_links(windows), reverse=True):
-        if (one, other.window) in linked or (other, one.window) in linked:
+    for _, one, other in sorted(links, reverse=True):
+        group, absorbed = group_of[one], group_of[other]
+        if (one, other.window) in linked or (other, one.window) in linked or _are_two(group, absorbed, uncut):
             continue
         linked |= {(one, other.window), (other, one.window)}
-        if (group := group_of[one]) is not (absorbed := group_of[other]):
+        if group is not absorbed:
             group += absorbed
             group_of |= dict.fromkeys(absorbed, group)
     return [group for piece, group in group_of.items() if group[0] == piece]
+
+
+def _are_two(group: list[_Piece], other: list[_Piece], uncut: Mapping[_Piece, Sighting]) -> bool:
+    """Whether each has been seen whole, and not as the other. One window may have taken the two for one."""
+    wholes = ([uncut[piece].mask.unpacked() for piece in pieces if piece in uncut] for pieces in (group, other))
+    return any(one.iou(another) < _LEAST_IOU for one, another in itertools.product(*wholes))
 
 
 def _links(windows: Sequence[WindowSightings]) -> Iterator[_Link]:
