@@ -143,7 +143,8 @@ def write_clip(path, frames, rate=25, format=None):
     av = pytest.importorskip("av")
     with av.open(str(path), "w", format) as container:
         stream = container.add_stream("libx264", rate, {"crf": "10"})
-        stream.width, stream.height, stream.pix_fmt = *frames[0].size, "yuv444p"
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = *frames[0].size, "yuv444p"
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_image(frame)))
         container.mux(stream.encode())

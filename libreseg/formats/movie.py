@@ -30,10 +30,11 @@ class Movie:
         self._size = size
         self._container = self._av.open(str(path), "w", "mp4", options={"movflags": "faststart"})
         self._stream = self._container.add_stream("libx264", clip.rate.limit_denominator(1001), _ENCODER_OPTIONS)
-        self._stream.width, self._stream.height = (round_up(side, 2) for side in size)  # 4:2:0 needs even sides
-        self._stream.pix_fmt = "yuv420p"
-        self._stream.codec_context.time_base = _TICK
-        self._stream.codec_context.colorspace = _BT601
+        encoder = self._stream.codec_context
+        encoder.width, encoder.height = (round_up(side, 2) for side in size)  # 4:2:0 needs even sides
+        encoder.pix_fmt = "yuv420p"
+        encoder.time_base = _TICK
+        encoder.colorspace = _BT601
         self._last_tick = -1
         self._held_packet: Any = None
 

@@ -19,6 +19,8 @@ BYTES_PER_PIXEL = 4
 """Of an RGB picture in Pillow, and of an int32 map."""
 _MOST_BANDS = 32
 _NORMALISED_REACH = 8
+_FRAME_INFO = ("timestamp", "duration")
+"""All that a picture keeps of its file's metadata. Pillow needs them to give a WebP's pixels again."""
 
 
 def check_size(size: tuple[int, ...], name: str) -> None:
@@ -47,7 +49,7 @@ def as_rgb(image: Image.Image, name: str, rule: PixelRule = DEFAULT_RULE) -> Ima
         image = _on_white(image.convert("RGBA"))
     if image.mode != "RGB":
         image = image.convert("RGB")
-    image.info = {}
+    image.info = {key: image.info[key] for key in _FRAME_INFO if key in image.info}
     return image
 
 

@@ -98,9 +98,11 @@ def video_frames(container: Any, name: str, stride: int = 1, live: bool = False)
     if not container.streams.video:
         raise DataError(f"{name} has no video track.")
     stream = container.streams.video[0]
-    stream.thread_type = "SLICE" if live else "AUTO"  # decoding several frames at once holds them back
-    if stream.width:
-        check_size((stream.width, stream.height), name)
+    if not (decoder := stream.codec_context):
+        raise DataError(f"{name} has a video codec that FFmpeg cannot decode. Convert it to H.264.")
+    decoder.thread_type = "SLICE" if live else "AUTO"  # decoding several frames at once holds them back
+    if decoder.width:
+        check_size((decoder.width, decoder.height), name)
     rate = Fraction(stream.average_rate or stream.guessed_rate or 30)
     clip = Clip(rate / stride, math.ceil(stream.frames / stride) or None)
     start = None

@@ -37,7 +37,8 @@ def played(path):
     with av.open(str(path)) as container:
         stream = container.streams.video[0]
         frames = [np.asarray(frame.to_image()) for frame in container.decode(stream)]
-        return frames, float(stream.duration * stream.time_base), (stream.codec_context.name, stream.pix_fmt)
+        decoder = stream.codec_context
+        return frames, float(stream.duration * stream.time_base), (decoder.name, decoder.pix_fmt)
 
 
 @pytest.mark.parametrize(("rate", "stride"), [(25, 1), (25, 4), (Fraction(105611, 500), 1), (Fraction(30000, 1001), 3)])
@@ -125,7 +126,7 @@ def test_a_cut_off_file_of_any_container_is_reported(demo, format):
 def test_sound_that_outlasts_the_picture_is_no_damage(demo):
     with av.open("clip.mkv", "w") as container:
         picture, sound = container.add_stream("mpeg4", 25), container.add_stream("pcm_s16le", 8000, layout="mono")
-        picture.width, picture.height = 160, 120
+        picture.codec_context.width, picture.codec_context.height = 160, 120
         container.mux([*picture.encode(av.VideoFrame.from_image(scene())), *picture.encode()])
         silence = av.AudioFrame.from_ndarray(np.zeros((1, 24000), np.int16), "s16", "mono")
         silence.sample_rate, silence.pts = 8000, 0
