@@ -158,4 +158,7 @@ def _gap(one: Queries, other: Queries) -> float:
     rows, other_rows = (
         torch.cat([torch.from_numpy(queries.probs), queries.masks.sigmoid().flatten(1)], 1) for queries in (one, other)
     )
-    return float(torch.cdist(rows, other_rows, p=math.inf).amin(1).max())
+    gaps = (rows - other_rows).abs().amax(1)
+    moved = gaps > _TOLERANCE
+    gaps[moved] = torch.cdist(rows[moved], other_rows, p=math.inf).amin(1)
+    return float(gaps.max())

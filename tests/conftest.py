@@ -5,7 +5,7 @@ import sys
 import huggingface_hub.constants
 import pytest
 import torch
-from support import QUICK, SHARED, scene
+from support import QUICK, SHARED, resaved, scene
 
 from libreseg import LibreYOLO
 from libreseg.data import shapes
@@ -43,6 +43,13 @@ def demo_semantic():
 @pytest.fixture(scope="session")
 def demo_instance():
     return LibreYOLO("demo-panoptic", "instance", "cpu", "fp32")
+
+
+@pytest.fixture
+def with_patch_queries(demo_semantic):
+    """A model with no free queries to keep."""
+    config = demo_semantic._checkpoint.config | {"query_per_class": True}
+    return LibreYOLO(resaved(demo_semantic, "a.safetensors", config=config), "instance", "cpu", "fp32")
 
 
 @pytest.fixture(scope="session")

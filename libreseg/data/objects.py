@@ -1,6 +1,8 @@
 """Where an instance dataset's objects come from: outlines, masks with a value per object, or panoptic labels."""
 
+import os
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -10,8 +12,9 @@ import numpy as np
 from libreseg.data.coding import read_rules
 from libreseg.data.config import DatasetConfig
 from libreseg.data.examples import Example, Examples, examples_of_all_splits, find_examples
+from libreseg.data.names import sounds_like_objects
 from libreseg.data.panoptic import PanopticDataset
-from libreseg.data.readers import READERS, InstanceReader, missing_is_background, missing_mask_error
+from libreseg.data.readers import READERS, InstanceReader, legend_of, missing_is_background, missing_mask_error
 from libreseg.data.semantic import SemanticDataset
 from libreseg.data.survey import MaskFile, survey_masks
 from libreseg.errors import DataError, preview
@@ -25,7 +28,9 @@ from libreseg.parallel import spread_indices
 
 _UNNAMED = "object"
 _VOC_VOID = 255
-_MASKS_LOOKED_AT = 32
+_MASKS_LOOKED_AT, _VALUES_LOOKED_AT = 32, 8
+_MOST_SPLIT_SHARE = 0.25
+"""Of all objects, those that something in front may be expected to cut in two."""
 _LEAST_RIVAL_PART = 0.25
 """A part this large, beside the largest, may well be an object of its own."""
 
@@ -125,8 +130,10 @@ class ObjectMasks(ObjectSource):
             classes = _ObjectClasses(self._class_masks.labels)
             self._position_of = {image: position for position, image in enumerate(self._class_masks.images)}
         else:
-            classes = _ObjectClasses(Labels(config.names() or (_UNNAMED,)))
-            self.names_are_inferred = not config.names()
+            legend = legend_of(config, examples.items[0].label)
+            names = config.names() or (tuple(legend.names.values()) if legend else ())
+            classes = _ObjectClasses(Labels(names or (_UNNAMED,)))
+            self.names_are_inferred = not names
             self._require_objects(config, classes.names)
         self.labels, self._index_of = Labels(classes.names), classes.index_of
 
@@ -173,15 +180,23 @@ class ObjectMasks(ObjectSource):
         items = self.examples.items
         sample = (items[index] for index in spread_indices(len(items), _MASKS_LOOKED_AT))
         files = [MaskFile(example.label, example.page) for example in sample if example.label.exists()]
-        survey = survey_masks(files)
-        has_one_value = len(survey.pixels.keys() - {0, _VOC_VOID}) <= 1
-        if survey.is_soft or (has_one_value and 4 * sum(map(_shows_several_objects, files)) > len(files)):
-            raise DataError(f"Masks such as {files[0]} have one value for all their objects. {advice}")
+        if not files or sounds_like_objects(os.path.relpath(files[0].path.parent, config.root)):
+            return
+        are_several = [is_several for file in files for is_several in _values_of_several_objects(file)]
+        if survey_masks(files).is_soft or sum(are_several) > _MOST_SPLIT_SHARE * len(are_several):
+            raise DataError(
+                f"Masks such as {files[0]} seem to have one value for several objects. {advice} If each value is one "
+                "object in pieces, name the masks' folder `instances`."
+            )
 
 
-def _shows_several_objects(file: MaskFile) -> bool:
-    areas = [enclosed_area(part[0]) for part in trace(Patch(0, 0, read_mask(*file).brightness() > 0))[:2]]
-    return len(areas) == 2 and areas[1] >= _LEAST_RIVAL_PART * areas[0]
+def _values_of_several_objects(file: MaskFile) -> Iterator[bool]:
+    """For some of a mask's values: whether it has a second part that rivals its largest."""
+    patches = patches_by_value(read_mask(*file).brightness())
+    values = [value for value in patches if value and (value != _VOC_VOID or 1 not in patches)]
+    for value in values[:_VALUES_LOOKED_AT]:
+        areas = [enclosed_area(part[0]) for part in trace(patches[value])[:2]]
+        yield len(areas) == 2 and areas[1] >= _LEAST_RIVAL_PART * areas[0]
 
 
 def _class_masks_beside(

@@ -50,7 +50,7 @@ class MaskReader(LabelReader):
         def all_masks() -> list[MaskFile]:
             return [MaskFile(item.label, item.page) for item in all_examples().items if item.label.exists()]
 
-        legend = _legend(config, examples.items[0].label)
+        legend = legend_of(config, examples.items[0].label)
         if legend and config.names() and legend.is_plain_list:
             legend = None  # which may be another format's, and has no values to go by
         self.coding = MaskCoding.settle(config.names(), read_rules(config), legend, all_masks)
@@ -128,7 +128,7 @@ class YoloReader(InstanceReader):
             )
 
     def _own_names(self, config: DatasetConfig, examples: Examples, all_examples: AllExamples) -> tuple[str, ...]:
-        if legend := _legend(config, examples.items[0].label):
+        if legend := legend_of(config, examples.items[0].label):
             return tuple(legend.names.values())
         files = (item.label for item in all_examples().items if item.label.exists())
         largest = max((row.category for file in files for row in yolo.read_rows(file)), default=0)
@@ -158,7 +158,7 @@ READERS: dict[Kind, type[LabelReader]] = {
 }
 
 
-def _legend(config: DatasetConfig, label: Path) -> Legend | None:
+def legend_of(config: DatasetConfig, label: Path) -> Legend | None:
     above = [parent for parent in label.parents if parent.is_relative_to(config.root)]
     return find_legend([label.parent, *above, config.root])
 

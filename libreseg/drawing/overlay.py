@@ -49,7 +49,7 @@ def draw_overlay(
 ) -> Image.Image:
     """A copy of `image` with the regions of `values` (H, W) drawn on it. The background and other values stay clear."""
     picture = image.copy()
-    regions = [region for region in regions if not is_background(names[region.category_id])]
+    regions = without_background(regions, names)
     if not regions:
         return picture
     colors = region_colors(values, regions, names)
@@ -62,6 +62,10 @@ def draw_overlay(
         texts = (_text(region, names[region.category_id], style.scores) for region in regions)
         draw_labels(picture, values, [Label(*entry, text) for entry, text in zip(colors.items(), texts, strict=True)])
     return picture
+
+
+def without_background(regions: Sequence[Region], names: Mapping[int, str]) -> list[Region]:
+    return [region for region in regions if not is_background(names[region.category_id])]
 
 
 def region_colors(values: np.ndarray, regions: Sequence[Region], names: Mapping[int, str]) -> dict[int, Color]:

@@ -73,9 +73,9 @@ def resolve(model: PathLike, task: str | None, names: Names | None, things: Clas
         raise ModelError(
             f"{request.name} splits images into windows (do_split_image), which {tasks.to_run.name} models cannot."
         )
-    if things is None and tasks.own.has_only_things:
-        things = range(checkpoint.config["classes"])
     labels = settle_labels(request.name, checkpoint, card, names, things)
+    if labels.things is None and tasks.own.has_only_things:
+        labels = replace(labels, things=tuple(range(len(labels))))
     if tasks.to_run.needs_things and labels.things is None and not trained_for:
         raise ModelError(
             f"{request.name} does not say which classes are countable. Pass things=[...], as indices or names."

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from libreseg.drawing.overlay import without_background
 from libreseg.formats.coco import image_ids
 from libreseg.formats.images import encode_image, open_file
 from libreseg.formats.patches import Patch
 from libreseg.formats.polygons import Part, Ring, enclosed_area, joined, simplified, trace, trace_centres
 from libreseg.formats.text import to_json
-from libreseg.labels import is_background
 from libreseg.results.result import Result
 from libreseg.runs.writers import IndexEntry, Output, Writer
 from libreseg.sources.frames import Frame
@@ -114,7 +114,7 @@ def _labelme_json(content: dict[str, Any], picture_suffix: str, stem: str) -> by
 
 
 def _shapes(result: Result, through_centres: bool = False) -> Iterator[_Shape]:
-    regions = [region for region in result.map.regions() if not is_background(result.names[region.category_id])]
+    regions = without_background(result.map.regions(), result.names)
     for region, patch in zip(regions, result.map.patches(region.value for region in regions), strict=True):
         polygons = _editable(trace_centres(patch) if through_centres else trace(patch), patch)
         for own in [polygons] if region.box and polygons else [[polygon] for polygon in polygons]:

@@ -11,9 +11,10 @@ import numpy as np
 from PIL import Image
 
 from libreseg.drawing.colors import Color, class_color
+from libreseg.drawing.overlay import without_background
 from libreseg.formats.images import GEO_INFO, encode_image
 from libreseg.formats.masks import encode_geo_mask, encode_mask
-from libreseg.labels import Labels, is_background
+from libreseg.labels import Labels
 from libreseg.results.cutout import cut_out
 from libreseg.results.maps import SegmentMap
 from libreseg.results.result import Result
@@ -91,8 +92,8 @@ class CropWriter(Writer):
 
     def encode(self, result: Result, frame: Frame) -> list[Output]:
         image, map = result.image, result.map
-        regions = [region for region in map.regions() if region.box or not isinstance(map, SegmentMap)]
-        regions = [region for region in regions if not is_background(result.names[region.category_id])]
+        regions = without_background(map.regions(), result.names)
+        regions = [region for region in regions if region.box or not isinstance(map, SegmentMap)]
         return [
             Output(
                 f"-{region.value}.png",

@@ -7,7 +7,7 @@ import numpy as np
 from fastapi import Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from libreseg.drawing.overlay import region_colors
+from libreseg.drawing.overlay import region_colors, without_background
 from libreseg.formats.images import encode_image
 from libreseg.formats.text import to_json
 from libreseg.inference.options import Options
@@ -42,8 +42,9 @@ class Question(BaseModel):
         return Response(to_json(self._content(result)), media_type="application/json")
 
     def _content(self, result: Result) -> dict[str, Any]:
-        colors = region_colors(np.asarray(result.map), result.map.regions(), result.names).values()
-        segments = [row | {"color": color} for row, color in zip(result.summary(masks=self.masks), colors, strict=True)]
+        regions, rows = result.map.regions(), result.summary(masks=self.masks)
+        colors = region_colors(np.asarray(result.map), without_background(regions, result.names), result.names)
+        segments = [row | {"color": colors.get(region.value)} for row, region in zip(rows, regions, strict=True)]
         height, width = result.orig_shape
         content = {"width": width, "height": height, "segments": segments, "speed": result.speed}
         if self.picture:

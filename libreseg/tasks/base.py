@@ -64,7 +64,7 @@ class Task:
     needs_things: bool = False
     """Whether a model must say which of its classes are countable."""
     has_only_things: bool = False
-    """Whether all the classes of its own checkpoints are countable."""
+    """Whether all the classes of its own checkpoints are countable, unless one says otherwise."""
     finds_objects: bool = False
     """Whether a query stands for one object to it, rather than adding to the scores of classes."""
     ranks_objects: bool = False

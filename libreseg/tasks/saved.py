@@ -9,6 +9,7 @@ from libreseg.metrics.common import Scores
 from libreseg.parallel import THREADS, batched, ordered_map
 from libreseg.progress import bar
 
+P = TypeVar("P")
 T = TypeVar("T")
 _CHUNK = 8
 
@@ -24,14 +25,14 @@ class SavedScorer(NamedTuple):
 
 
 def score_pairs(
-    pairs: Sequence[tuple[T, T]],
+    pairs: Sequence[tuple[P, T]],
     empty_scores: Callable[[], Scores],
-    read: Callable[[T, T], Sequence[Any]],
+    read: Callable[[P, T], Sequence[Any]],
     verbose: bool,
 ) -> dict[str, Any]:
     """`read` turns a prediction and its truth into the arguments of the accumulator's `update`."""
 
-    def score_chunk(chunk: list[tuple[T, T]]) -> Scores:
+    def score_chunk(chunk: list[tuple[P, T]]) -> Scores:
         scores = empty_scores()
         for predicted, true in chunk:
             arguments = read(predicted, true)

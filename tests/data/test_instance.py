@@ -3,7 +3,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 from support import saved
 
 from libreseg import DataError, check
@@ -70,12 +69,20 @@ def test_pascal_voc_takes_the_classes_from_the_class_masks():
     assert_has_the_things(InstanceDataset("set", "all"), with_classes=True)
 
 
-@pytest.mark.parametrize("names", ["", "names: [background, a, b]"])
-def test_class_masks_are_refused(names):
-    write("images", "masks", lambda values, _: Image.fromarray(np.isin(np.arange(128) // 20, (1, 4)) & (values < 9)))
-    if names:
-        Path("set/data.yaml").write_text(names)
-    with pytest.raises(DataError, match="its own value"):
+@pytest.mark.parametrize("stripes", [(0, 255, 0, 255), (0, 1, 2, 0, 1, 2, 3, 3)])
+def test_masks_with_one_value_for_several_objects_are_refused(stripes):
+    write("images", "masks", lambda *_: np.tile(np.array(stripes, np.uint8).repeat(128 // len(stripes)), (96, 1)))
+    with pytest.raises(DataError, match="one value for several objects"):
+        InstanceDataset("set", "all")
+    Path("set/masks").rename("set/instances")
+    assert len(InstanceDataset("set", "all")[0][1]) == len(set(stripes)) - 1
+
+
+@pytest.mark.parametrize(("name", "text"), [("data.yaml", "names: [bg, a, b]"), ("classes.txt", "background\na\nb")])
+def test_masks_with_named_classes_are_refused(name, text):
+    write("images", "masks", lambda values, _: values)
+    Path("set", name).write_text(text)
+    with pytest.raises(DataError, match="show classes and not objects"):
         InstanceDataset("set", "all")
 
 

@@ -8,7 +8,7 @@ import pytest
 from pycocotools import mask as coco_masks
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from support import SHARED, STAND_IN, blobs, needs_shared, saved
+from support import SHARED, STAND_IN, blobs, needs_shared
 
 from libreseg import DataError, LibreYOLO, score
 from libreseg.formats.patches import mask_patch
@@ -66,13 +66,9 @@ def write_truth(chance):
         annotations.append(entry | {"segmentation": rle(mask), "area": 0.9 * mask.sum()})
         annotations[-1]["bbox"] = (coco_masks.toBbox(rle(mask)) + 0.25).tolist()
     images = [{"id": 5 * id, "file_name": f"{9 - id}.png", "height": 200, "width": 200} for id in range(8)]
-    for image in images:
-        saved(Path("set", image["file_name"]), np.zeros((200, 200, 3), np.uint8))
     categories = [{"id": id, "name": f"c{id}"} for id in (2, 5, 7, 9)]
-    Path("set/truth.json").write_text(
-        json.dumps({"images": images, "annotations": annotations, "categories": categories})
-    )
-    return Path("set/truth.json")
+    Path("truth.json").write_text(json.dumps({"images": images, "annotations": annotations, "categories": categories}))
+    return Path("truth.json")
 
 
 @pytest.mark.parametrize("source", [0, 1, 2, pytest.param("coco", marks=[needs_shared, pytest.mark.slow])])

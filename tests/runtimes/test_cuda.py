@@ -19,7 +19,7 @@ def agreement(found, expected):
     return float(sum(same) / len(same))
 
 
-@pytest.mark.parametrize("task", ["panoptic", "semantic"])
+@pytest.mark.parametrize("task", ["panoptic", "semantic", "instance"])
 @pytest.mark.parametrize(("precision", "least"), [("fp32", 0.9999), ("auto", 0.998)])
 def test_eager_and_replayed_passes_equal_the_cpu(task, precision, least):
     model, expected = (

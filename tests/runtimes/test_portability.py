@@ -65,20 +65,28 @@ def test_the_table_knows_what_mps_lacks(runs_on_mps):
     assert runs_on_mps("index_select") and runs_on_mps("add.Tensor") and not runs_on_mps("mkldnn_linear")
 
 
-@pytest.mark.parametrize("task", ["panoptic", "semantic"])
+@pytest.mark.parametrize("task", ["panoptic", "semantic", "instance"])
 def test_predict_and_val_use_only_operators_that_mps_has(runs_on_mps, portable, task, monkeypatch):
     options = {"confidence": True, "conf": 0.5} if task == "semantic" else {}
     with Recorder() as recorder:
         model = LibreYOLO("demo-panoptic", task, "cpu", "fp32")
-        model(scene(), imgsz=128, classes=[0, 2], save=True, save_masks=True, **options).cutout(2)
+        model(scene(), imgsz=128, classes=[0, 2], save=True, save_masks=True, augment=True, **options).cutout("circle")
         monkeypatch.setattr("libreseg.tasks.panoptic.decoder.assign_pixels", assignment.assign_together)
         model.val("shapes", batch=4)
     assert len(recorder.operators) > 30 and [name for name in recorder.operators if not runs_on_mps(name)] == []
 
 
-@pytest.mark.parametrize("name", ["LibreUNetn-semantic", "demo-panoptic"])
-def test_training_uses_only_operators_that_mps_has(runs_on_mps, portable, name):
-    model = LibreYOLO(name, "semantic", "cpu", "fp32")
+@pytest.mark.parametrize(
+    ("name", "task"),
+    [
+        ("LibreUNetn-semantic", "semantic"),
+        ("demo-panoptic", "semantic"),
+        ("demo-panoptic", "instance"),
+        (None, "instance"),
+    ],
+)
+def test_training_uses_only_operators_that_mps_has(runs_on_mps, portable, name, task, request):
+    model = LibreYOLO(name, task, "cpu", "fp32") if name else request.getfixturevalue("with_patch_queries")
     with Recorder() as recorder:
         model.train("shapes", **QUICK | {"epochs": 1, "batch": 32})
     assert "convolution_backward" in recorder.operators

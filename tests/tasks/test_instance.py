@@ -8,9 +8,10 @@ import reference
 import torch
 from PIL import Image, ImageOps
 from pycocotools import mask as coco_masks
-from support import PEAK_MB, SHARED, STAND_IN, iou, mosaic, needs_linux, needs_shared, python, scene, write_clip
+from support import PEAK_MB, SHARED, STAND_IN, iou, mosaic, needs_linux, needs_shared, python, same, scene, write_clip
 
 from libreseg import LibreYOLO, ModelError, UsageError
+from libreseg.data import shapes
 from libreseg.inference.decoding import ImageQueries
 from libreseg.inference.geometry import Geometry
 from libreseg.inference.options import Options
@@ -55,7 +56,7 @@ def test_the_stand_in_equals_the_twin(position):
     photo = Image.open(sorted((SHARED / "data/coco64/images/val").iterdir())[position]).convert("RGB")
     ((probs, masks),) = reference.transformers_windows(network, photo, 640, "pad")
     expected = reference.instances(probs, masks, photo.size[::-1], 640, list(range(80)))
-    model = LibreYOLO(STAND_IN.parent / STAND_IN.name, "panoptic", "cpu", "fp32").save("a.safetensors")
+    model = LibreYOLO(STAND_IN, "panoptic", "cpu", "fp32").save("a.safetensors")
     assert_equal_to_twin(LibreYOLO(model, "instance", "cpu", "fp32")(photo, conf=0).instances, expected)
 
 
@@ -95,7 +96,7 @@ def test_classes_and_options(demo_instance, demo):
 
 def test_names_and_files_give_the_task(demo_instance, demo_semantic):
     for name in ("a-instance.safetensors", "a-seg.safetensors"):
-        assert LibreYOLO(demo_instance.save(name)).task == "instance"
+        assert same(LibreYOLO(demo_instance.save(name), None, "cpu", "fp32")(scene()), demo_instance(scene()))
     assert LibreYOLO("demo-panoptic", "segment").task == "instance"
     assert LibreYOLO(demo_semantic.save("roads-seg.safetensors")).task == "semantic"
     with pytest.raises(ModelError, match="Train it first"):
@@ -134,13 +135,24 @@ def test_objects_cut_by_tiles_are_joined(seed):
     assert all(max(iou(np.hypot(ys - y, xs - x) < radius, mask) for mask in found) > 0.85 for y, x, radius in discs)
 
 
+def test_tiles_find_more_objects_than_one_window_may_give(demo_instance):
+    """The demo model is poor on windows that span several scenes, so its count is only near."""
+    seeds = range(200, 248)
+    true_count = sum(len(shapes.scene(seed).classes) - 2 for seed in seeds)
+    result = demo_instance(mosaic(seeds, 6, (192, 144)), tile=True)
+    assert result.tiled and len(result.boxes) == pytest.approx(true_count, rel=0.1) and len(result.boxes) > 100
+
+
+@pytest.mark.network
 def test_a_mosaic_has_the_count_of_its_parts():
-    """With more than the 100 that one window may give."""
-    model = LibreYOLO("demo-panoptic", "instance", "cpu", "fp32")
-    size = (model.imgsz, model.imgsz * 3 // 4)
-    parts = sum(len(result.boxes) for result in model([scene(seed, size) for seed in range(200, 248)]))
-    result = model(mosaic(range(200, 248), 6, size), tile=True)
-    assert result.tiled and parts > 100 and len(result.boxes) == pytest.approx(parts, rel=0.25)
+    model = LibreYOLO("LibreEoMTs-instance", device="cpu")
+    try:
+        model.train("shapes", epochs=6, verbose=False)
+    except ModelError:
+        pytest.skip("the Hub does not serve DINOv2 here")
+    seeds = range(200, 296)
+    parts = sum(len(result.boxes) for result in model([scene(seed, shapes.SIZE) for seed in seeds]))
+    assert len(model(mosaic(seeds, 8), tile=True).boxes) == pytest.approx(parts, rel=0.03)
 
 
 @pytest.mark.parametrize("size", [(160, 120), (97, 130), (333, 100)])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw
-from support import resaved, saved, scene
+from support import saved, scene
 
 from libreseg import LibreYOLO, ModelError, UsageError
 from libreseg.data import InstanceDataset
@@ -15,13 +15,6 @@ from libreseg.training.loop import Trainer
 from libreseg.training.scale import side_for_objects
 
 SHORT = {"batch": 16, "imgsz": 96, "verbose": False}
-
-
-@pytest.fixture
-def with_patch_queries(demo_semantic):
-    """A model with no free queries to keep."""
-    config = demo_semantic._checkpoint.config | {"query_per_class": True}
-    return LibreYOLO(resaved(demo_semantic, "a.safetensors", config=config), "instance", "cpu", "fp32")
 
 
 def test_codes_become_objects():

@@ -61,12 +61,17 @@ function post(file, query) {
   return new Promise((resolve) => (request.onloadend = () => resolve(request)));
 }
 
+/** Null for a format that the browser may not show, or not turn upright as the server does. */
+async function decodedHere(file) {
+  return ["image/jpeg", "image/png"].includes(file.type) ? createImageBitmap(file).catch(() => null) : null;
+}
+
 async function segment(file) {
   report("");
   const query = new URLSearchParams();
   if (Number(element("conf").value) !== state.defaultConf) query.set("conf", element("conf").value);
-  let photo = file === state.file ? state.photo : await createImageBitmap(file).catch(() => null);
-  if (!photo) query.set("picture", "true"); // a format that the browser cannot show, such as TIFF
+  let photo = file === state.file ? state.photo : await decodedHere(file);
+  if (!photo) query.set("picture", "true");
 
   const request = await post(file, query);
   if (request !== state.request) return;
@@ -79,6 +84,7 @@ async function segment(file) {
   }
   photo ??= await createImageBitmap(new Blob([Uint8Array.from(atob(answer.picture), (byte) => byte.charCodeAt(0))]));
   if (file !== state.file) element("class").value = "";
+  answer.segments = answer.segments.filter((segment) => segment.color); // all but a background
   Object.assign(state, { file, photo, answer });
   showAnswer();
 }
