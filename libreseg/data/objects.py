@@ -22,7 +22,8 @@ from libreseg.formats.depth import PixelRule
 from libreseg.formats.instances import Annotations, Instance
 from libreseg.formats.masks import read_mask
 from libreseg.formats.patches import Patch, patches_by_value
-from libreseg.formats.polygons import enclosed_area, trace
+from libreseg.formats.polygons import enclosed_area
+from libreseg.formats.tracing import trace
 from libreseg.labels import Labels, find_classes, is_background
 from libreseg.parallel import spread_indices
 

@@ -1,30 +1,17 @@
-"""Masks as polygons: tracing their outlines, simplifying them, and joining them for formats that have no holes."""
+"""Polygons: simplifying them, and joining them for formats that have no holes."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from libreseg.formats.patches import Patch
-
 Ring = np.ndarray
 """(K, 2): x and y. The last point joins the first."""
 Part = list[Ring]
 """An outline, followed by its holes."""
 
-_BETWEEN_PIXELS, _AT_CENTRES = 0.5, 0.99
 _BRIDGE_ENDS = 256
 """About how many of a ring's points are tried as an end of a bridge."""
-
-
-def trace(patch: Patch) -> list[Part]:
-    """Its connected parts, the largest first. The rings run between the pixels, and (0, 0) is the image's corner."""
-    return [[_corners(ring + 0.5) for ring in part] for part in _contours(patch, _BETWEEN_PIXELS)]
-
-
-def trace_centres(patch: Patch) -> list[Part]:
-    """The same through the outermost pixels' indices, for tools that paint an outline as well as its inside."""
-    return [[_corners(ring.round()) for ring in part] for part in _contours(patch, _AT_CENTRES)]
 
 
 def enclosed_area(ring: Ring) -> float:
@@ -51,29 +38,6 @@ def joined(rings: Sequence[Ring]) -> Ring:
         pieces += [first[done:start], detour]
         done = start
     return np.concatenate([*pieces, first[done:]])
-
-
-def _contours(patch: Patch, level: float) -> list[Part]:
-    """In the coordinates of the pixels' indices."""
-    from contourpy import contour_generator
-
-    if not patch.mask.size:
-        return []
-    generator = contour_generator(z=np.pad(patch.mask, 1), fill_type="OuterOffset", corner_mask=False)
-    origin = (patch.left - 1, patch.top - 1)
-    parts = [
-        [ring[:-1] for ring in np.split(np.add(points, origin), np.asarray(offsets)[1:-1])]
-        for points, offsets in zip(*generator.filled(level, 2), strict=True)
-    ]
-    return sorted(parts, key=lambda part: -enclosed_area(part[0]))
-
-
-def _corners(ring: Ring) -> Ring:
-    """Without repeated points, or those in the middle of a straight stretch."""
-    steps = np.roll(ring, -1, 0) - ring
-    moves = steps.any(1)
-    turns = (steps[moves] != np.roll(steps[moves], 1, 0)).any(1)
-    return ring[moves][turns] if moves.any() else ring[:1]
 
 
 def _simplified(ring: Ring, tolerance: float) -> Ring:

@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from libreseg.arrays import as_numpy
-from libreseg.formats.polygons import joined, trace
+from libreseg.formats.polygons import joined
+from libreseg.formats.tracing import trace_each
 from libreseg.results.maps import Segment, SegmentMap, corners_of
 from libreseg.results.movable import Convert, Movable
 
@@ -48,7 +49,7 @@ class Masks(_Objects):
     @cached_property
     def xy(self) -> list[np.ndarray]:
         """Each mask as one polygon (K, 2) of x and y. Its further parts and its holes hang on bridges of no width."""
-        traced = map(trace, self._map.patches(self._ids))
+        traced = trace_each(self._map.patches(self._ids))
         return [joined([ring for part in parts for ring in part]).astype(np.float32) for parts in traced]
 
     @property

@@ -5,8 +5,9 @@ from typing import Any
 
 from libreseg.errors import UsageError
 from libreseg.formats.patches import Patch
-from libreseg.formats.polygons import simplified, trace
+from libreseg.formats.polygons import simplified
 from libreseg.formats.rle import encode_rle
+from libreseg.formats.tracing import trace, trace_each
 from libreseg.results.maps import Map
 
 Row = dict[str, Any]
@@ -43,10 +44,11 @@ def summary_rows(map: Map, names: Mapping[int, str], normalize: bool, decimals: 
 
 def polygon_rows(map: Map, names: Mapping[int, str], tolerance: float) -> list[Row]:
     regions = map.regions()
+    traced = trace_each(map.patches(region.value for region in regions))
     return [
         {"name": names[region.category_id], "category_id": region.category_id, "id": region.value}
-        | {"parts": simplified(trace(patch), tolerance)}
-        for region, patch in zip(regions, map.patches(region.value for region in regions), strict=True)
+        | {"parts": simplified(parts, tolerance)}
+        for region, parts in zip(regions, traced, strict=True)
     ]
 
 

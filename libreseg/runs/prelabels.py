@@ -12,8 +12,9 @@ from libreseg.drawing.overlay import without_background
 from libreseg.formats.coco import image_ids
 from libreseg.formats.images import encode_image, open_file
 from libreseg.formats.patches import Patch
-from libreseg.formats.polygons import Part, Ring, enclosed_area, joined, simplified, trace, trace_centres
+from libreseg.formats.polygons import Part, Ring, enclosed_area, joined, simplified
 from libreseg.formats.text import to_json
+from libreseg.formats.tracing import trace, trace_centres
 from libreseg.results.result import Result
 from libreseg.runs.writers import IndexEntry, Output, Writer
 from libreseg.sources.frames import Frame

@@ -6,7 +6,8 @@ from pycocotools import mask as coco_masks
 from support import blobs, iou
 
 from libreseg.formats.patches import mask_patch, patches_by_value
-from libreseg.formats.polygons import joined, simplified, trace, trace_centres
+from libreseg.formats.polygons import joined, simplified
+from libreseg.formats.tracing import trace, trace_centres, trace_each
 
 
 def rasterised(ring, hw):
@@ -25,7 +26,29 @@ def test_polygons_rasterise_back_to_their_mask(seed):
     parts = trace(mask_patch(mask))
     assert iou(painted(parts, mask.shape), mask) > 0.995
     assert iou(rasterised(joined([ring for part in parts for ring in part]), mask.shape), mask) > 0.995
-    assert len(parts) in [cv2.connectedComponents(mask.view(np.uint8), connectivity=n)[0] - 1 for n in (4, 8)]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_parts_holes_and_outermost_pixels_are_opencvs(seed):
+    random = np.random.default_rng(seed)
+    mask = np.pad(random.random(random.integers(1, 25, 2)) < random.uniform(0.3, 0.95), 2)
+    mask[2, 2] = True
+    contours, (hierarchy,) = cv2.findContours(mask.view(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    expected = {}
+    for index, (contour, (*_, parent)) in enumerate(zip(contours, hierarchy, strict=True)):
+        expected.setdefault(index if parent < 0 else parent, []).append(contour[:, 0])
+
+    def corners(parts):
+        return sorted(sorted(sorted(set(map(tuple, ring.tolist()))) for ring in part) for part in parts)
+
+    assert corners(trace_centres(mask_patch(mask))) == corners(expected.values())
+    assert (painted(trace(mask_patch(mask)), mask.shape) == mask).all()
+
+
+def test_masks_traced_together_are_as_each_alone():
+    patches = [mask_patch(blobs(seed, level=seed / 8)) for seed in (*range(12), 3)]  # from full to empty
+    np.testing.assert_equal(trace_each(patches), [trace(patch) for patch in patches])
+    assert trace_each([]) == []
 
 
 def test_a_frame_is_an_outline_and_a_hole():
