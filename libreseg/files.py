@@ -4,7 +4,7 @@ import itertools
 import os
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -17,6 +17,7 @@ RUN_MARKER = ".libreseg-run"
 """Lies in every folder that holds only outputs, so that a search for images can pass over the folder."""
 PARTIAL_SUFFIX = ".libreseg-partial"
 _SYNCED_BYTES = 2**20
+_MANY_FILES = 1000
 
 
 def open_regular(path: Path) -> BinaryIO:
@@ -33,6 +34,34 @@ def stamp(path: PathLike) -> str:
     except OSError:
         return ""
     return f"{status.st_size}@{status.st_mtime_ns}"
+
+
+def folder_of(path: Path) -> str:
+    """Empty, or with its last separator. It is several times as quick as `parent`, which counts in a long list."""
+    return str(path).removesuffix(path.name)
+
+
+def first_inside(files: Iterable[Path], folder: Path) -> Path | None:
+    """A file that really lies in `folder` or below, by whatever links either is reached."""
+    real_folder = os.path.realpath(folder)
+    by_parent: dict[str, list[Path]] = {}
+    for file in files:
+        by_parent.setdefault(folder_of(file), []).append(file)
+    for parent, siblings in by_parent.items():
+        if Path(os.path.realpath(parent)).is_relative_to(real_folder):
+            return siblings[0]
+        if len(siblings) < _MANY_FILES or _may_hold_links(parent):
+            for link in filter(os.path.islink, siblings):
+                if Path(os.path.realpath(link)).is_relative_to(real_folder):
+                    return link
+    return None
+
+
+def _may_hold_links(folder: str) -> bool:
+    """One listing is far quicker than asking about each of many files."""
+    with suppress(OSError), os.scandir(folder or os.curdir) as entries:
+        return any(entry.is_symlink() for entry in entries)
+    return True
 
 
 def free_name(stem: str, suffix: str) -> str:

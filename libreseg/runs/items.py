@@ -3,7 +3,8 @@
 import hashlib
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
@@ -64,7 +65,7 @@ def content_digest(item: Item, image: Image.Image) -> str:
 
 
 def stale_records(
-    records: Sequence[ItemRecord], items: Iterable[Item], search: str, resume: bool
+    records: Sequence[ItemRecord], items: Sequence[Item], search: str, resume: bool
 ) -> Iterator[ItemRecord]:
     """Those whose outputs do not match the sources as they are now listed.
 
@@ -73,22 +74,27 @@ def stale_records(
     """
     if not records:
         return
-    listed = {item_id(item) for item in items if item.path}
-    stamp_of = {source: stamp(source) for source, _ in listed}
-    sources_with_stamp: dict[str, list[str]] = {}
-    for source, file_stamp in stamp_of.items():
-        sources_with_stamp.setdefault(file_stamp, []).append(source)
+    known_names = {os.path.basename(record["source"]) for record in records}
+    listed = {item_id(item) for item in items if not isinstance(item.value, Path) or item.value.name in known_names}
+    sources = {source for source, _ in listed}
+
+    @cache
+    def files_by_stamp() -> dict[str, list[Path]]:
+        by_stamp: dict[str, list[Path]] = {}
+        for path in (item.value for item in items if isinstance(item.value, Path)):
+            by_stamp.setdefault(stamp(path), []).append(path)
+        return by_stamp
 
     def was_renamed(record: ItemRecord) -> bool:
-        alike = sources_with_stamp.get(record["stamp"]) if record["stamp"] else None
-        if not alike or os.path.exists(record["source"]):
+        if not record["stamp"] or os.path.exists(record["source"]):
             return False
-        return any(_file_digest(Path(source)) == record["digest"] for source in alike)
+        alike = files_by_stamp().get(record["stamp"], [])
+        return any(_file_digest(path) == record["digest"] for path in alike)
 
-    is_rerun = resume or any(record["source"] in stamp_of or was_renamed(record) for record in records)
+    is_rerun = resume or any(record["source"] in sources or was_renamed(record) for record in records)
     for record in records:
-        if record["source"] in stamp_of:
-            if record_id(record) not in listed or record["stamp"] != stamp_of[record["source"]]:
+        if record["source"] in sources:
+            if record_id(record) not in listed or record["stamp"] != stamp(record["source"]):
                 yield record
         elif (search and is_rerun and record["search"] == search) or was_renamed(record):
             yield record

@@ -7,14 +7,13 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, cast
 
 from PIL import Image
 
 from libreseg.errors import OutputError, UsageError
-from libreseg.files import stamp, writing
+from libreseg.files import first_inside, stamp, writing
 from libreseg.formats.movie import Movie
 from libreseg.labels import Labels
 from libreseg.progress import note
@@ -80,7 +79,6 @@ class PredictionRun:
         self._image_numbers = itertools.count()
         self._rank_of_key = {item.key: rank for rank, item in enumerate(self._items)}
         self._rank_of_group: dict[str, int] = {}
-        self._real_folder_of = cache(os.path.realpath)
         self._outdated_indices = {name for writer in plan.wanted if (name := plan.writers[writer].index_name)}
 
         self._run = self._claim_folder()
@@ -96,7 +94,7 @@ class PredictionRun:
         """The source without the items that a resumed run has done."""
         if isinstance(self._source.items, list):
             return replace(self._source, items=[item for item in self._items if not self._is_done(item)])
-        checked = (self._require_outside(item, self.folder) for item in self._source.items)
+        checked = map(self._checked, self._source.items)
         return replace(self._source, items=(item for item in checked if not self._is_done(item)))
 
     def add(self, encoded: Encoded) -> None:
@@ -130,18 +128,13 @@ class PredictionRun:
         resumable = (folder for folder in plan.location.earlier() if has_job(folder, job)) if plan.resume else iter(())
         resumed = next(resumable, None)
         if resumed or plan.location.exist_ok:
-            for item in self._items:
-                self._require_outside(item, resumed or plan.location.first)
+            _require_outside(self._items, resumed or plan.location.first)
         run = Run(resumed or plan.location.create())
         run.record_job(job)
         return run
 
-    def _require_outside(self, item: Item, folder: Path) -> Item:
-        if isinstance(item.value, Path):
-            parent = os.path.realpath(item.value) if item.value.is_symlink() else os.path.dirname(item.value)
-            inner, outer = (os.path.join(self._real_folder_of(path), "") for path in (parent, folder))
-            if inner.startswith(outer):
-                raise UsageError(f"{item.value} lies in the output folder {folder}. Pass another project= or name=.")
+    def _checked(self, item: Item) -> Item:
+        _require_outside([item], self.folder)
         return item
 
     def _stored_records(self) -> list[ItemRecord]:
@@ -280,6 +273,11 @@ class PredictionRun:
             for file_name, entry in json.loads(record["entries"][name])
         ]
         self._run.write(name, name, writer.encode_index(entries))
+
+
+def _require_outside(items: Iterable[Item], folder: Path) -> None:
+    if inside := first_inside((item.value for item in items if isinstance(item.value, Path)), folder):
+        raise UsageError(f"{inside} lies in the output folder {folder}. Pass another project= or name=.")
 
 
 def _group(key: str) -> str:

@@ -2,13 +2,15 @@
 
 import os
 import re
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
+from libreseg.files import folder_of
 from libreseg.sources import urls
 
 _NAME_BYTES = 200
 _LONGEST_NAME = _NAME_BYTES // 4
+_UNNAMED = re.compile(r"image(\d+)", re.IGNORECASE)
 _DEVICE_NAMES = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.IGNORECASE)
 
 
@@ -20,15 +22,16 @@ class Keys:
     """Relative paths without extension that mirror the source's folders, and differ even where case is ignored."""
 
     def __init__(self, root: str) -> None:
-        self._prefix = os.path.join(root, "") if root else None
+        self._prefix = os.path.join(root, "") if root else ""
+        self._relative_folders: dict[str, str] = {}
         self._uses: dict[str, int] = {}
         self._unnamed = 0
 
     def claim(self, value: Any) -> str:
         if isinstance(value, Path):
-            return self._claim_name(self._relative(value))
+            return self._claim_name(*self._relative(value))
         if isinstance(value, str):
-            return self._claim_name(PurePosixPath(urls.file_name(value)))
+            return self._claim_name("", urls.file_name(value))
         key = f"camera{value}" if isinstance(value, int) else f"image{self._unnamed}"
         self._unnamed += 1  # counted and not recorded, since an iterator may never end
         return self._claim_free(key) if key in self._uses else key
@@ -36,18 +39,22 @@ class Keys:
     def claim_page(self, key: str, page: int) -> str:
         return self._claim_free(page_key(key, page))
 
-    def _relative(self, path: Path) -> PurePosixPath:
-        absolute = os.path.abspath(path)
-        if self._prefix and absolute.startswith(self._prefix):
-            return PurePosixPath(absolute.removeprefix(self._prefix).replace(os.sep, "/"))
-        return PurePosixPath(path.name)
+    def _relative(self, path: Path) -> tuple[str, str]:
+        """Its folder under the root, and its name. In plain strings, since a source may hold a million files."""
+        folder, name = folder_of(path), path.name
+        if folder not in self._relative_folders:
+            absolute = os.path.join(os.path.abspath(folder), "")
+            is_inside = self._prefix and absolute.startswith(self._prefix)
+            self._relative_folders[folder] = absolute[len(self._prefix) :].replace(os.sep, "/") if is_inside else ""
+        return self._relative_folders[folder], name
 
-    def _claim_name(self, path: PurePosixPath) -> str:
-        stem = os.fsencode(path.stem)[:_NAME_BYTES].decode(errors="ignore") or "image"
-        key = str(path.with_name(stem))
-        numbered = re.fullmatch(r"image(\d+)", key, re.IGNORECASE)
+    def _claim_name(self, folder: str, name: str) -> str:
+        """`folder` is empty, or ends in a slash."""
+        stem = name.rpartition(".")[0] or name
+        key = folder + (stem.encode(errors="ignore")[:_NAME_BYTES].decode(errors="ignore") or "image")
+        numbered = self._unnamed and _UNNAMED.fullmatch(key)
         if key.casefold() in self._uses or (numbered and int(numbered[1]) < self._unnamed):
-            key += path.suffix[:8].replace(".", "_") or "_"
+            key += name.removeprefix(stem)[:8].replace(".", "_") or "_"
         return self._claim_free(key)
 
     def _claim_free(self, wanted: str) -> str:

@@ -44,7 +44,7 @@ def _search(root: Path, parts: Sequence[str], suffixes: frozenset[str]) -> Itera
     to is searched once. The folders are walked by hand because no library's glob can be told to pass over any.
     """
     searched: set[tuple[str, frozenset[int]]] = set()
-    last = len(parts) - 1
+    last, endings = len(parts) - 1, tuple(suffixes)
 
     def search(folder: Path, positions: frozenset[int]) -> Iterator[Path]:
         """`positions` are the parts that the folder's entries may match."""
@@ -55,11 +55,11 @@ def _search(root: Path, parts: Sequence[str], suffixes: frozenset[str]) -> Itera
             return
         searched.add(visit)
         for name, is_folder in _entries(folder):
-            matched = [position for position in positions if _matches(name, parts[position])]
             if not is_folder:
-                if last in matched and os.path.splitext(name)[1].lower() in suffixes:
+                if last in positions and name.lower().endswith(endings) and _matches(name, parts[last]):
                     yield folder / name
                 continue
+            matched = [position for position in positions if _matches(name, parts[position])]
             if (folder / name / RUN_MARKER).exists():
                 matched = [position for position in matched if parts[position] not in ("*", "**")]
             if following := {at if parts[at] == "**" else at + 1 for at in matched if at < last}:

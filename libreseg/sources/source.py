@@ -12,6 +12,7 @@ from typing import Any
 from PIL import Image
 
 from libreseg.errors import DataError, UsageError, require_count
+from libreseg.files import folder_of
 from libreseg.formats.depth import DEFAULT_RULE, PixelRule
 from libreseg.formats.images import count_pages
 from libreseg.sources import urls
@@ -20,7 +21,7 @@ from libreseg.sources.paths import images_in, is_pattern, listed_in, matching
 from libreseg.sources.videos import holds_video, is_live, named_like_video
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Item:
     """One image or one video."""
 
@@ -117,9 +118,10 @@ def _items_of(value: Any, keys: Keys, rule: PixelRule, index: int | None = None)
 
 def _common_folder(values: list[Any], search: str) -> str:
     """Empty where there are no files, or they lie on several drives."""
-    folders = {os.path.dirname(os.path.abspath(value)) for value in values if isinstance(value, Path)}
     if os.path.isdir(search):
-        folders.add(search)
+        return search
+    as_given = {folder_of(value) for value in values if isinstance(value, Path)}
+    folders = set(map(os.path.abspath, as_given))
     return os.path.commonpath(folders) if len({Path(folder).anchor for folder in folders}) == 1 else ""
 
 

@@ -13,6 +13,7 @@ from PIL import Image
 from support import files_in, needs_linux, python, saved, scene, write_clip
 
 from libreseg import LibreYOLO, OutputError, UsageError
+from libreseg.files import first_inside
 from libreseg.runs import location, run
 
 EVERYTHING = {"save": True, "save_masks": True, "save_json": True, "verbose": False}
@@ -207,3 +208,15 @@ def test_save_replaces_only_what_it_may(demo, trained_run):
     with pytest.raises(UsageError, match="own source"):
         demo("train/results.png").save("train/../train/results.png")
     assert files_in(".") == before
+
+
+@pytest.mark.parametrize("count", [3, 1200])
+def test_a_link_into_the_output_folder_is_found_among_few_or_many_files(tmp_path, count):
+    output = saved(tmp_path / "out" / "a.jpg", scene())
+    files = [tmp_path / f"{index}.jpg" for index in range(count)]
+    for file in files:
+        file.touch()
+    assert first_inside(files, output.parent) is None
+    files[1].unlink()
+    files[1].symlink_to(output)
+    assert first_inside(files, output.parent) == files[1]
