@@ -1,5 +1,6 @@
 """Helpers for maps that may be NumPy arrays or tensors. They do not import torch."""
 
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -44,6 +45,13 @@ def total_lengths(values: np.ndarray, lengths: np.ndarray) -> dict[int, int]:
     distinct, position = np.unique(values, return_inverse=True)
     totals = np.bincount(position, lengths).astype(np.int64)
     return dict(zip(distinct.tolist(), totals.tolist(), strict=True))
+
+
+@cache
+def reuse_freed_memory() -> None:
+    """glibc hands large blocks back to the system and faults them in again, which costs a tenth of a CPU's pass. It
+    keeps those that are smaller than one that it has seen freed, up to 32 MB. This block is never touched."""
+    np.empty(31 * 2**20, np.uint8)
 
 
 def round_up(number: int, multiple: int) -> int:

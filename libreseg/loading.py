@@ -10,13 +10,13 @@ from libreseg.inference.framing import Framing
 from libreseg.inference.mirroring import MirroringRuntime
 from libreseg.inference.options import Options, check_imgsz
 from libreseg.inference.pipeline import Pipeline
-from libreseg.runtimes import choose_device, choose_precision, make_runtime
+from libreseg.runtimes import Precision, choose_device, choose_precision, make_runtime
 from libreseg.runtimes.base import Runtime
 from libreseg.runtimes.onnx import OnnxRuntime
 from libreseg.tasks import TASKS, Task
 
 
-def open_runtime(checkpoint: Checkpoint, device: torch.device, precision: str, compile: bool = False) -> Runtime:
+def open_runtime(checkpoint: Checkpoint, device: torch.device, precision: Precision, compile: bool = False) -> Runtime:
     if not checkpoint.graph:
         return make_runtime(checkpoint.network(), device, precision, compile)
     try:

@@ -24,7 +24,7 @@ from libreseg.predictor import Predictor
 from libreseg.progress import note
 from libreseg.runs.location import RunLocation
 from libreseg.runs.run import write_named_file
-from libreseg.runtimes import Device, choose_device, choose_precision
+from libreseg.runtimes import EXACT, Device, choose_device, choose_precision
 from libreseg.runtimes.base import Runtime
 from libreseg.runtimes.onnx import choose_onnx_device
 from libreseg.tasks import TASKS, Task, task_in_name, with_task_suffix
@@ -54,7 +54,8 @@ class LibreYOLO(Predictor):
             model: A local file or folder; else a catalogue name; else a Hub id, `owner/repo[@revision]`.
             task: Needed only when neither the name nor the file says. A panoptic model also runs as the other two.
             device: "auto" (CUDA, then MPS, then the CPU), "cpu", "mps", "cuda", "cuda:1" or a GPU's number.
-            precision: "auto" (fp16 on CUDA, bf16 on CPUs that have it, else fp32), "fp32", "bf16" or "fp16".
+            precision: "fp32" is the authors' exact recipe. "auto" is quicker: fp16 on CUDA, and on a CPU, pooled
+                padding and bf16 where there is that. "bf16" and "fp16" change the type alone.
             names: Class names, as a list or by index, in place of the file's.
             things: The countable classes, by index or name, in place of the file's.
             compile: For EoMT on CUDA: apply torch.compile to each batch size that recurs.
@@ -63,15 +64,20 @@ class LibreYOLO(Predictor):
         if isinstance(model, str | os.PathLike) and is_export(Path(model).expanduser()):
             if compile or precision not in ("auto", "fp32"):
                 raise UsageError(f"{model} is an ONNX file, which runs in fp32. Leave out precision and compile.")
-            self.device, self.precision = choose_onnx_device(device), "fp32"
+            self.device, self._precision = choose_onnx_device(device), EXACT
         else:
             self.device = choose_device(device)
-            self.precision = choose_precision(precision, self.device)
+            self._precision = choose_precision(precision, self.device)
         self._asked_device, self._asked_precision, self._compile = device, precision, compile
         checkpoint, self.card = resolve(model, task, names, things)
         self._hold(checkpoint)
         if self.card and self.card.note:
             note(self.card.note)
+
+    @property
+    def precision(self) -> str:
+        """The type in which it multiplies: "fp32", "bf16" or "fp16"."""
+        return self._precision.name
 
     @property
     def imgsz(self) -> int:
@@ -136,7 +142,7 @@ class LibreYOLO(Predictor):
         self._require_weights("train")
         overrides = overrides_among(locals(), self._checkpoint.family.patch_size)
         known_as = self.card.name if self.card else self.name
-        initial = InitialModel(known_as, self._checkpoint, self.card, self.device, self.precision)
+        initial = InitialModel(known_as, self._checkpoint, self.card, self.device, self._precision)
         location = RunLocation(project, name, exist_ok)
         outcome = train(TrainRequest(initial, data, overrides, location, resume, workers, verbose))
         self.name, self.card = outcome["best_checkpoint"], None
@@ -219,7 +225,7 @@ class LibreYOLO(Predictor):
         self._rule = checkpoint.rule
         self._other_runtimes: dict[torch.device, Runtime] = {}
         if checkpoint.is_trained:
-            self._runtime = open_runtime(checkpoint, self.device, self.precision, self._compile)
+            self._runtime = open_runtime(checkpoint, self.device, self._precision, self._compile)
         elif self._compile:
             raise UsageError("compile=True is for prediction. Train the model first.")
 
@@ -245,7 +251,7 @@ class LibreYOLO(Predictor):
         )
 
     def _identity(self) -> str:
-        return f"{self._checkpoint.description()} {self._checkpoint.stamp} {self.precision}"
+        return f"{self._checkpoint.description()} {self._checkpoint.stamp} {self._precision}"
 
     def _target(self, path: PathLike) -> Path:
         target = Path(path).expanduser()

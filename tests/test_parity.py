@@ -19,8 +19,6 @@ PHOTOS = sorted((DATA / "images" / "val").glob("*.jpg"))
 
 @pytest.fixture(scope="module", params=["fp32", "auto"])
 def precision(request):
-    if request.param == "auto" and LibreYOLO("demo-panoptic").precision == "fp32":
-        pytest.skip("the default precision is fp32 on this machine")
     return request.param
 
 
@@ -68,6 +66,8 @@ def test_panoptic_maps_and_pq(precision, tmp_path):
 
 @pytest.mark.slow
 def test_semantic_maps(precision, layouts):
+    if precision == "auto" and LibreYOLO("demo-panoptic").precision == "fp32":
+        pytest.skip("without padding, the default precision is the exact one on this machine")
     results = LibreYOLO(layouts / "LibreEoMTs-sem.pt", precision=precision)(PHOTOS[:12])
     for result, photo in zip(results, PHOTOS[:12], strict=True):
         expected = np.asarray(Image.open(EXPECTED / "semantic" / f"{photo.stem}.png"))

@@ -29,6 +29,12 @@ def test_small_on_the_sample_image():
     assert int((found.data == 0).sum()) == pytest.approx(493, abs=120)  # 0.05% of its pixels
 
 
+@pytest.mark.parametrize("name", ["LibreEoMTs-panoptic", "LibreEoMT3s-panoptic"])
+def test_the_default_precision_keeps_the_exact_map(name):
+    exact, default = (model(SAMPLE_IMAGE).class_map() for model in (published(name), LibreYOLO(name)))
+    assert (default == exact).float().mean() >= 0.995
+
+
 def test_large_on_two_cats():
     result = published("LibreEoMTl-panoptic")(TWO_CATS)
     names, scores = zip(*sorted((row["name"], row["score"]) for row in result.summary()), strict=True)

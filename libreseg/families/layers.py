@@ -29,7 +29,9 @@ class Residual(nn.Linear):
 
 
 class Attention(nn.Module):
-    """Unmasked attention: queries (B, heads, M, D), keys and values (B, heads, N, D) to (B, M, heads * D)."""
+    """Queries (B, heads, M, D), and keys and values (B, heads, N, D), to (B, M, heads * D)."""
 
-    def forward(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        return F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+    def forward(self, q: Tensor, k: Tensor, v: Tensor, key_bias: Tensor | None = None) -> Tensor:
+        """`key_bias` (N,) is added to every query's logits."""
+        bias = None if key_bias is None else key_bias.to(q.dtype)[None]
+        return F.scaled_dot_product_attention(q, k, v, bias).transpose(1, 2).flatten(2)

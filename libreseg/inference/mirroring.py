@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from libreseg.families.network import MaskStep
 from libreseg.runtimes.base import Queries, Runtime, Window
 
 _LEAST_IOU = 0.5
@@ -47,7 +49,11 @@ class MirroringRuntime(Runtime):
             for own, other in _pairs(probs, content, len(plain.probs)):
                 probs[own], probs[other] = probs[own] + probs[other], 0
                 masks[own] = (masks[own] + masks[other]) / 2
-        return Queries(probs, masks, plain.stride)
+        return Queries(probs, masks, plain.stride, plain.last_step and partial(_for_both_views, plain.last_step))
+
+
+def _for_both_views(step: MaskStep, features: Tensor) -> Tensor:
+    return torch.cat([step(view) for view in features.chunk(2)])
 
 
 def _turned_back(masks: Tensor, content_width: float) -> Tensor:

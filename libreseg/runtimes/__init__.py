@@ -1,6 +1,7 @@
 """Ways to run the forward pass, and the choice between them."""
 
 import os
+from typing import NamedTuple
 
 import torch
 
@@ -13,7 +14,22 @@ from libreseg.runtimes.portable import TorchRuntime
 
 Device = str | int | torch.device
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+class Precision(NamedTuple):
+    """How far a runtime may go from the authors' arithmetic."""
+
+    name: str
+    """Of the type in which it multiplies."""
+    pools_padding: bool = False
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return _DTYPES[self.name]
+
+
+EXACT = Precision("fp32")
 
 
 def choose_device(device: Device) -> torch.device:
@@ -35,19 +51,23 @@ def choose_device(device: Device) -> torch.device:
     return torch.device(kind)
 
 
-def choose_precision(precision: str, device: torch.device) -> str:
+def choose_precision(precision: str, device: torch.device) -> Precision:
+    """Only "auto" pools the padding, and only on a CPU: a GPU's batches and graphs need one shape for all inputs."""
+    if precision == "auto" and device.type == "cpu":
+        return Precision("bf16" if has_bf16() else "fp32", pools_padding=True)
     if precision == "auto":
-        return "fp16" if device.type == "cuda" else "bf16" if device.type == "cpu" and has_bf16() else "fp32"
-    if precision not in DTYPES:
+        return Precision("fp16" if device.type == "cuda" else "fp32")
+    if precision not in _DTYPES:
         raise UsageError(f"precision={precision!r}: pass 'auto', 'fp32', 'bf16' or 'fp16'.")
-    return precision
+    return Precision(precision)
 
 
-def make_runtime(network: Network, device: torch.device, precision: str, compile: bool = False) -> Runtime:
+def make_runtime(network: Network, device: torch.device, precision: Precision, compile: bool = False) -> Runtime:
     """The quickest runtime for the device. It takes `network` over."""
     if compile and (device.type != "cuda" or not network.compilable_parts()):
         raise UsageError("compile=True is for EoMT on CUDA. Leave it out here.")
     if device.type == "cuda":
-        return CudaRuntime(network, device, DTYPES[precision], compile)
-    runtime_type = CpuRuntime if device.type == "cpu" else TorchRuntime
-    return runtime_type(network, device, DTYPES[precision])
+        return CudaRuntime(network, device, precision.dtype, compile)
+    if device.type == "cpu":
+        return CpuRuntime(network, device, precision.dtype, precision.pools_padding)
+    return TorchRuntime(network, device, precision.dtype)

@@ -11,6 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from libreseg.errors import ModelError
+from libreseg.families.network import MaskStep
 from libreseg.formats.pixels import paste_into
 
 
@@ -50,9 +51,16 @@ class Queries:
     probs: np.ndarray
     """float32 (Q, C): class probabilities, without "no object"."""
     masks: Tensor
-    """(Q, h, w) logits on the device, covering at least the window's content."""
+    """(Q, h, w) logits on the device, covering at least the window's content. With `last_step`, what that takes."""
     stride: int
     """Window pixels per mask cell."""
+    last_step: MaskStep | None = None
+    """Only a network that predicts classes, and not objects, has one."""
+
+    def logits_of(self, part: Tensor) -> Tensor:
+        """float32 (Q, h, w), for a rectangle of `masks`."""
+        part = part.float().contiguous()
+        return self.last_step(part) if self.last_step else part
 
 
 class Runtime(ABC):
@@ -92,16 +100,16 @@ def stack_windows(windows: Sequence[Window], pinned: bool = False) -> Tensor:
 
 
 def class_probabilities(class_logits: Tensor, masks: Tensor) -> Tensor:
-    """The softmax, but NaN for a query whose mask is not finite: so one download shows a fault in either."""
-    return class_logits.softmax(-1) + 0 * masks.sum((2, 3), dtype=torch.float32)[..., None]
+    """The softmax, but NaN for an image whose masks are not finite: so one download shows a fault in either."""
+    return class_logits.softmax(-1) + 0 * masks.sum((2, 3), dtype=torch.float32).sum(1)[:, None, None]
 
 
-def split_batch(probs: Tensor, masks: Tensor, stride: int) -> list[Queries]:
+def split_batch(probs: Tensor, masks: Tensor, stride: int, last_step: MaskStep | None = None) -> list[Queries]:
     """Each window's queries, from a batch's `class_probabilities` and mask logits."""
     on_host = probs.cpu().numpy()
     if np.isnan(on_host[..., 0]).any():
         raise ModelError("The network gave NaN. Try precision='fp32'; if that does too, the weights are damaged.")
-    return [Queries(own[:, :-1], own_masks, stride) for own, own_masks in zip(on_host, masks, strict=True)]
+    return [Queries(own[:, :-1], own_masks, stride, last_step) for own, own_masks in zip(on_host, masks, strict=True)]
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:

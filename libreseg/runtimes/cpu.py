@@ -7,7 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from libreseg.arrays import reuse_freed_memory
 from libreseg.families.layers import Attention, Dense, Residual
+from libreseg.families.network import Hints, Network
 from libreseg.runtimes import onednn
 from libreseg.runtimes.base import Queries, Window, class_probabilities, split_batch, stack_windows
 from libreseg.runtimes.memory import require_host_memory
@@ -42,17 +44,18 @@ class PackedLinear(FusedLinear):
 class TiledAttention(nn.Module):
     """Attention through oneDNN, a head and a few hundred rows at a time, so that the scores stay in cache."""
 
-    def forward(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    def forward(self, q: Tensor, k: Tensor, v: Tensor, key_bias: Tensor | None = None) -> Tensor:
         batch, heads, rows, width = q.shape
         # Softmax ignores what all keys share; without it the scores are smaller and lose less to bf16's rounding.
         k = (k - k.mean(2, keepdim=True)) * width**-0.5
         output = q.new_empty(batch, rows, heads, width)
+        key_bias = None if key_bias is None else key_bias.to(q.dtype)
         tiles = math.ceil(rows / _ATTENTION_ROWS)
         for image in range(batch):
             for head in range(heads):
                 keys, values = k[image, head].contiguous(), v[image, head].T.contiguous()
                 for tile, into in zip(q[image, head].chunk(tiles), output[image, :, head].chunk(tiles), strict=True):
-                    attention = onednn.linear(tile.contiguous(), keys).softmax(-1)
+                    attention = onednn.linear(tile.contiguous(), keys, key_bias).softmax(-1)
                     into.copy_(onednn.linear(attention, values))
         return output.flatten(2)
 
@@ -60,11 +63,18 @@ class TiledAttention(nn.Module):
 class ContiguousAttention(Attention):
     """torch's kernel reads each head's keys and values many times, and is quicker when they lie together."""
 
-    def forward(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        return super().forward(q, k.contiguous(), v.contiguous())
+    def forward(self, q: Tensor, k: Tensor, v: Tensor, key_bias: Tensor | None = None) -> Tensor:
+        return super().forward(q, k.contiguous(), v.contiguous(), key_bias)
 
 
 class CpuRuntime(TorchRuntime):
+    def __init__(self, network: Network, device: torch.device, dtype: torch.dtype, pool_padding: bool = False) -> None:
+        reuse_freed_memory()
+        network.fold_norms()
+        super().__init__(network, device, dtype)
+        self._hints = Hints(pool_padding=pool_padding, save_memory=True)
+        self._last_step = network.last_step()
+
     def replacement(self, layer: nn.Module) -> nn.Module:
         cpu = torch.cpu.get_capabilities()
         use_onednn = cpu.get("avx512_f") and onednn.runs(self.dtype)  # with only AVX2, MKL is a fifth quicker
@@ -78,9 +88,12 @@ class CpuRuntime(TorchRuntime):
     @torch.no_grad()
     def __call__(self, windows: Sequence[Window], least_score: float | None) -> list[Queries]:
         """A window at a time: one fills the cores, and several only spill the cache."""
-        require_host_memory(self.network.pass_bytes(windows[0].side, self.dtype.itemsize))
+        require_host_memory(self.network.pass_bytes(windows[0].side, self.dtype.itemsize, self._hints))
         answers = []
         for window in windows:
-            class_logits, masks = self.network(stack_windows([window])[..., :3], window.content_hw, least_score)
-            answers += split_batch(class_probabilities(class_logits, masks), masks, self.network.stride)
+            hints = self._hints._replace(content_hw=window.content_hw, least_score=least_score)
+            class_logits, masks = self.network(stack_windows([window])[..., :3], hints)
+            answers += split_batch(
+                class_probabilities(class_logits, masks), masks, self.network.stride, self._last_step
+            )
         return answers

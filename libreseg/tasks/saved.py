@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from libreseg.arrays import reuse_freed_memory
 from libreseg.errors import DataError
 from libreseg.metrics.common import Scores
 from libreseg.parallel import THREADS, batched, ordered_map
@@ -42,6 +43,7 @@ def score_pairs(
                 raise DataError(f"{true}, predicted in {predicted}: {error}") from error
         return scores
 
+    reuse_freed_memory()
     total = empty_scores()
     with bar("score", len(pairs), verbose) as progress:
         for scores in ordered_map(score_chunk, batched(pairs, _CHUNK), 2 * THREADS):

@@ -12,6 +12,7 @@ from libreseg.hub.checkpoint import Checkpoint
 from libreseg.hub.download import fetch
 from libreseg.hub.reading import read_tensors
 from libreseg.labels import Labels, find_classes, same_classes
+from libreseg.runtimes import Precision
 from libreseg.tasks import TASKS, Task
 
 
@@ -21,7 +22,7 @@ class InitialModel:
     checkpoint: Checkpoint
     card: Card | None
     device: torch.device
-    precision: str
+    precision: Precision
 
     @property
     def task(self) -> Task:

@@ -21,6 +21,7 @@ from libreseg.inference.pipeline import Pipeline
 from libreseg.loading import make_pipeline, open_runtime
 from libreseg.parallel import ordered_map, spread_indices
 from libreseg.progress import bar, note
+from libreseg.runtimes import Precision
 from libreseg.tasks import TASKS
 from libreseg.training.batches import Batches
 from libreseg.training.folder import TrainingFolder
@@ -39,7 +40,7 @@ class Workplace:
     """What a run works with, besides its state and its training data."""
 
     group: ProcessGroup
-    precision: str
+    precision: Precision
     validation: Validation
     folder: TrainingFolder | None
     best_path: Path
@@ -184,7 +185,7 @@ class Trainer:
         settings |= {"model": Path(self._settings.model).name, "data": "/".join(dataset.config.file.parts[-2:])}
         data = {"labels": dataset.description, "train_images": len(dataset), "val_images": len(self._place.validation)}
         scores = {key: value for key, value in best.items() if key not in ("step", "fitness")}
-        return {"settings": settings | {"precision": self._place.precision}, "data": data, "best_scores": scores}
+        return {"settings": settings | {"precision": self._place.precision.name}, "data": data, "best_scores": scores}
 
     def _now(self) -> float:
         """Seconds into the run, by the main process's clock, so that all processes decide alike."""

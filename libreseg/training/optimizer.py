@@ -6,7 +6,7 @@ import torch
 
 from libreseg.errors import LibresegError
 from libreseg.families.recipe import Recipe
-from libreseg.runtimes import DTYPES
+from libreseg.runtimes import Precision
 from libreseg.training.batches import Batch
 from libreseg.training.process_group import ProcessGroup
 from libreseg.training.state import Moments
@@ -16,7 +16,7 @@ _LARGEST_GRADIENT_NORM = 1.0
 
 class Optimizer:
     def __init__(
-        self, recipe: Recipe, group: ProcessGroup, precision: str, moments: Moments, scaler_state: dict[str, Any]
+        self, recipe: Recipe, group: ProcessGroup, precision: Precision, moments: Moments, scaler_state: dict[str, Any]
     ) -> None:
         self._recipe, self._device, self._precision = recipe, group.device, precision
         recipe.to(group.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
@@ -25,7 +25,7 @@ class Optimizer:
         self._adamw.load_state_dict(self._adamw.state_dict() | {"state": moments})
         for parameter, state in self._adamw.state.items():  # the fused step takes their memory layouts to be one
             state |= {key: torch.empty_like(parameter).copy_(value) for key, value in state.items() if value.ndim}
-        self._scaler = torch.GradScaler(group.device.type, init_scale=1024.0, enabled=precision == "fp16")
+        self._scaler = torch.GradScaler(group.device.type, init_scale=1024.0, enabled=precision.name == "fp16")
         if scaler_state:
             self._scaler.load_state_dict(scaler_state)
 
@@ -41,7 +41,7 @@ class Optimizer:
         """Returns the loss."""
         for group in self._adamw.param_groups:
             group["lr"] = rate * group["share"]
-        with torch.autocast(self._device.type, DTYPES[self._precision], enabled=self._precision != "fp32"):
+        with torch.autocast(self._device.type, self._precision.dtype, enabled=self._precision.name != "fp32"):
             loss = self._loss_of(batch.pixels.to(self._device), batch.classes.to(self._device))
         self._scaler.scale(loss).backward()
         self._scaler.unscale_(self._adamw)

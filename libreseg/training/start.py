@@ -11,7 +11,6 @@ import torch
 
 from libreseg.data.base import TrainingDataset
 from libreseg.hub.checkpoint import Checkpoint
-from libreseg.runtimes import DTYPES
 from libreseg.runtimes.memory import require_host_memory
 from libreseg.training.batches import Batch, Batches
 from libreseg.training.initial import InitialModel, initial_network, needs_new_head
@@ -34,7 +33,7 @@ def new_state(model: InitialModel, dataset: TrainingDataset, plan: Plan, overrid
     torch.default_generator.manual_seed(settings.seed)
     network = initial_network(model, labels, settings.imgsz)
     if model.device.type == "cpu":
-        require_host_memory(settings.batch * network.pass_bytes(settings.crop, DTYPES[model.precision].itemsize))
+        require_host_memory(settings.batch * network.pass_bytes(settings.crop, model.precision.dtype.itemsize))
     recipe = model.recipe_type(network, settings.freeze).to(model.device)
     if needs_new_head(model, labels):
         with closing(Batches(dataset, settings, sizes.short_side)) as batches:

@@ -37,6 +37,7 @@ def test_an_untrained_model_says_to_train_it(card):
     ],
     ids=lambda card: card.name,
 )
+@pytest.mark.slow
 def test_a_family_trains_validates_saves_and_exports(card):
     pytest.importorskip("onnxscript")
     try:

@@ -6,7 +6,7 @@ from support import scene, seeded_transformers
 
 from libreseg import LibreYOLO
 from libreseg.families.eomt import EOMT
-from libreseg.families.network import IMAGENET_MEAN, IMAGENET_STD
+from libreseg.families.network import IMAGENET_MEAN, IMAGENET_STD, Hints
 from libreseg.runtimes.base import Window
 from libreseg.runtimes.cpu import CpuRuntime
 from libreseg.runtimes.portable import TorchRuntime
@@ -56,10 +56,16 @@ def test_hints_change_nothing_that_the_decoder_reads(content):
     classes, masks = network(pixels)
     best = classes[0].softmax(-1)[:, :-1].amax(1)
     conf = float(best.sort().values[2:4].mean())
-    hinted_classes, hinted = network(pixels, content, conf)
+    hinted_classes, hinted = network(pixels, Hints(content, conf))
     rows, columns = ((side + 1) // 4 + 1 for side in content)
     torch.testing.assert_close(hinted_classes, classes[:, best > conf])
     torch.testing.assert_close(hinted[..., :rows, :columns], masks[:, best > conf, :rows, :columns], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("side", [96, 112, 272])
+def test_masks_made_in_bands_are_the_same(side):
+    network, pixels = ours(seeded_transformers(side=side)), torch.randint(256, (1, side, side, 3), dtype=torch.uint8)
+    torch.testing.assert_close(network(pixels, Hints(save_memory=True)), network(pixels), atol=1e-4, rtol=0)
 
 
 VARIANTS = {

@@ -4,7 +4,7 @@ from support import scene
 
 from libreseg import LibreYOLO, UsageError
 from libreseg.families.layers import Attention
-from libreseg.runtimes import choose_device, choose_precision, cpu, onednn
+from libreseg.runtimes import Precision, choose_device, choose_precision, cpu, onednn
 from libreseg.runtimes.base import Window
 from libreseg.runtimes.portable import TorchRuntime
 
@@ -42,7 +42,8 @@ def test_each_cpu_takes_its_layers_and_equals_the_plain_network(demo, monkeypatc
 @pytest.mark.skipif(not onednn.runs(torch.float32), reason="needs oneDNN on x86-64")
 def test_tiled_attention_over_several_tiles():
     q, k, v = torch.randn(2, 3, 1100, 64), torch.randn(2, 3, 1205, 64) + 2, torch.randn(2, 3, 1205, 64)
-    torch.testing.assert_close(cpu.TiledAttention()(q, k, v), Attention()(q, k, v), atol=1e-5, rtol=0)
+    for bias in (None, torch.rand(1205)):
+        torch.testing.assert_close(cpu.TiledAttention()(q, k, v, bias), Attention()(q, k, v, bias), atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("precision", ["auto", "bf16", "fp16"])
@@ -59,7 +60,7 @@ def test_auto_takes_cuda_then_mps_then_cpu(monkeypatch, cuda, mps, expected):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
     monkeypatch.setattr(torch.mps, "device_count", lambda: mps)
     assert str(choose_device("auto")) == expected
-    assert choose_precision("auto", torch.device("cuda")) == "fp16"
+    assert choose_precision("auto", torch.device("cuda")) == Precision("fp16", pools_padding=False)
 
 
 @pytest.mark.parametrize("device", ["gpu", "cuda:99", 99, "0,1"])

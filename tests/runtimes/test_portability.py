@@ -57,7 +57,7 @@ class Recorder(TorchDispatchMode):
 @pytest.fixture
 def portable(monkeypatch):
     """The CPU takes the runtime and the branches that MPS does."""
-    monkeypatch.setattr("libreseg.runtimes.CpuRuntime", TorchRuntime)
+    monkeypatch.setattr("libreseg.runtimes.CpuRuntime", lambda *arguments: TorchRuntime(*arguments[:3]))
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)
 
 
@@ -85,6 +85,7 @@ def test_predict_and_val_use_only_operators_that_mps_has(runs_on_mps, portable, 
         (None, "instance"),
     ],
 )
+@pytest.mark.slow
 def test_training_uses_only_operators_that_mps_has(runs_on_mps, portable, name, task, request):
     model = LibreYOLO(name, task, "cpu", "fp32") if name else request.getfixturevalue("with_patch_queries")
     with Recorder() as recorder:

@@ -50,7 +50,8 @@ def test_the_decoder_equals_the_plain_recipe(shape):
 
 
 @needs_shared
-@pytest.mark.parametrize("position", [0, pytest.param(7, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("position", [0, 7])
+@pytest.mark.slow
 def test_the_stand_in_equals_the_twin(position):
     network = pytest.importorskip("transformers").EomtForUniversalSegmentation.from_pretrained(STAND_IN).float()
     photo = Image.open(sorted((SHARED / "data/coco64/images/val").iterdir())[position]).convert("RGB")

@@ -26,6 +26,7 @@ def test_codes_become_objects():
     assert targets.labelled[0, 0].tolist() == [[1, 0], [1, 1]]
 
 
+@pytest.mark.slow
 def test_a_panoptic_model_trains_as_instance_with_its_own_queries():
     model = LibreYOLO("demo-panoptic", "instance", "cpu", "fp32")
     outcome = model.train("shapes", epochs=1, batch=16, verbose=False)
@@ -46,6 +47,7 @@ def test_patch_queries_learn_and_export(with_patch_queries):
         assert (found.masks.data == expected.masks.data).float().mean() > 0.9999
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes_to_the_same_weights(with_patch_queries, monkeypatch):
     whole = with_patch_queries.train("shapes", epochs=2, name="whole", **SHORT)
     save = Trainer._save

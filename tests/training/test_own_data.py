@@ -22,6 +22,7 @@ from libreseg.inference.decoding import ImageQueries
 from libreseg.inference.geometry import Geometry
 from libreseg.inference.options import Options
 from libreseg.labels import Labels
+from libreseg.runtimes import EXACT
 from libreseg.runtimes.base import Queries, Window, stack_windows
 from libreseg.tasks.semantic.decoder import SemanticDecoder
 from libreseg.training import plan, samples
@@ -131,7 +132,8 @@ def trained(tmp_path_factory):
     return model
 
 
-@pytest.mark.parametrize("exported", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("exported", [False, True])
+@pytest.mark.slow
 def test_a_mosaic_is_tiled_and_a_finer_picture_is_fitted(trained, exported, capsys):
     model = LibreYOLO(trained.export()) if exported else trained
     finer = shapes.scene(70, (640, 480))
@@ -224,7 +226,7 @@ def test_a_fitted_head_is_useful_before_the_first_step(demo):
 def test_a_short_run_gets_a_query_per_class_and_a_long_one_free_queries(length, is_short, demo, monkeypatch):
     monkeypatch.setattr(plan, "initial_network", lambda *_: demo._checkpoint.network())  # in place of a download
     tiny = {"width": 32, "depth": 2, "heads": 2, "query_blocks": 1, "query_per_class": True}
-    model = InitialModel("tiny", Checkpoint(EOMT, tiny, imgsz=0, task="semantic"), None, torch.device("cpu"), "fp32")
+    model = InitialModel("tiny", Checkpoint(EOMT, tiny, imgsz=0, task="semantic"), None, torch.device("cpu"), EXACT)
     dataset = SemanticDataset("shapes", "train")
     scan = dataset.scan_labels(verbose=False)
     config = Planner(model, dataset, scan, scan, length | {"imgsz": 64}).plan().config

@@ -10,6 +10,7 @@ from libreseg.families.eomt.class_recipe import ClassRecipe
 from libreseg.families.eomt.recipe import resized_kernel
 from libreseg.families.losses import LossWeights, ObjectTargets, pixel_loss, set_loss, soft_targets
 from libreseg.labels import Labels
+from libreseg.runtimes import EXACT
 from libreseg.training.batches import augmented
 from libreseg.training.initial import InitialModel, initial_network
 from libreseg.training.samples import Sample
@@ -80,7 +81,7 @@ def test_set_loss_equals_the_best_of_all_assignments(seed):
 
 def test_a_rebuilt_head_keeps_the_classes_that_stay():
     checkpoint = LibreYOLO("demo-panoptic", "semantic")._checkpoint
-    start = InitialModel("demo", checkpoint, None, torch.device("cpu"), "fp32")
+    start = InitialModel("demo", checkpoint, None, torch.device("cpu"), EXACT)
     recipe = ClassRecipe(initial_network(start, Labels(("moon", "Circle")), 96))
     assert torch.equal(recipe.network.class_head.weight[1:], checkpoint.weights["class_head.weight"][[2, 5]].float())
     rates = {parameter: group["share"] for group in recipe.parameter_groups() for parameter in group["params"]}

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -88,7 +89,10 @@ def test_no_file_is_replaced_or_removed_while_it_is_open(run, demo, folder, monk
 
     def forbidding(function):
         def call(*paths, **options):
-            held = {os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()}
+            held = set()
+            for link in Path("/proc/self/fd").iterdir():
+                with suppress(FileNotFoundError):  # another thread has just closed it
+                    held.add(os.readlink(link))
             held |= {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
             assert not held & {os.path.realpath(path) for path in paths if "libreseg-lock" not in str(path)}
             checked.append(paths)

@@ -1,6 +1,7 @@
 """The EoMT network, in plain torch."""
 
 import math
+from collections.abc import Iterator
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
@@ -8,12 +9,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from libreseg.families.eomt.padding import PatchGroups
 from libreseg.families.eomt.positions import Rotation, resampled_positions, rotary_angles
 from libreseg.families.layers import Attention, Dense, Residual
-from libreseg.families.network import Network, NetworkConfig, NetworkState, normalised
+from libreseg.families.network import NO_HINTS, Hints, Network, NetworkConfig, NetworkState, normalised
 
 PATCH = 16
 NORM_EPS = 1e-6
+_BAND_ROWS = 12
 
 _Size = Annotated[int, msgspec.Meta(ge=1, le=2**14)]
 
@@ -52,6 +55,14 @@ class EomtConfig(NetworkConfig, frozen=True):
             raise ValueError(f"{self.query_blocks} query blocks are more than all {self.depth}")
 
 
+class Layout(NamedTuple):
+    """What attention must know of the N tokens besides their values. Fewer tokens are the last ones."""
+
+    rotation: Rotation | None
+    key_bias: Tensor | None
+    """(N,)"""
+
+
 class Block(nn.Module):
     def __init__(self, config: EomtConfig) -> None:
         super().__init__()
@@ -65,15 +76,16 @@ class Block(nn.Module):
         self.fc1 = Dense(width, 2 * hidden) if self.gate else Dense(width, hidden, gelu=True)
         self.fc2 = Residual(hidden, width)
 
-    def forward(self, tokens: Tensor, rotation: Rotation | None, wanted: Tensor | None = None) -> Tensor:
+    def forward(self, tokens: Tensor, layout: Layout, wanted: Tensor | None = None) -> Tensor:
         """Update tokens (B, N, width). All are attended to; only those at `wanted` come back."""
         by_head = self.qkv(self.norm1(tokens)).unflatten(-1, (3, self.heads, -1))
         q, k, v = by_head.permute(2, 0, 3, 1, 4).unbind()
-        if rotation:
-            q, k = rotation(q), rotation(k)
+        if layout.rotation:
+            q, k = layout.rotation(q), layout.rotation(k)
+        key_bias = None if layout.key_bias is None else layout.key_bias[-tokens.shape[1] :]
         if wanted is not None:
             tokens, q = tokens[:, wanted], q[:, :, wanted]
-        tokens = self.proj(self.attention(q, k, v), tokens)
+        tokens = self.proj(self.attention(q, k, v, key_bias), tokens)
         hidden = self.fc1(self.norm2(tokens))
         if self.gate:
             gates, values = hidden.chunk(2, -1)
@@ -155,52 +167,48 @@ class Eomt(Network):
         self.upscale = nn.Sequential(Upscale(width, config.silu_heads), Upscale(width, config.silu_heads))
         self.detail = Detail(config) if config.detail_width else None
 
-    def forward(
-        self, pixels: Tensor, content_hw: tuple[int, int] | None = None, least_score: float | None = None
-    ) -> tuple[Tensor, Tensor]:
-        return self.answer(self.encode(pixels, content_hw), least_score)
+    def forward(self, pixels: Tensor, hints: Hints = NO_HINTS) -> tuple[Tensor, Tensor]:
+        return self.answer(self.encode(pixels, hints), hints)
 
-    def encode(
-        self, pixels: Tensor, content_hw: tuple[int, int] | None = None, crop_origin: tuple[int, int] | None = None
-    ) -> Tokens:
+    def encode(self, pixels: Tensor, hints: Hints = NO_HINTS, crop_origin: tuple[int, int] | None = None) -> Tokens:
         """With `crop_origin`, a patch's row and column, the pixels are a part of an input of the config's size."""
         config, grid = self.config, pixels.shape[1] // PATCH
-        rows, columns = (_patches_needed(length, grid) for length in content_hw) if content_hw else (grid, grid)
-        query_count = config.queries if config.query_blocks else 0
-
-        squares = pixels.unflatten(1, (grid, PATCH)).unflatten(3, (grid, PATCH)).transpose(2, 3)
-        patches = self.patches(normalised(squares).flatten(3).flatten(1, 2))
-        positions, rotation = self._positions(grid, crop_origin), None
-        if config.rotary_base:
-            rotation = Rotation.of(positions, query_count + 1 + config.registers)
-        else:
-            patches = patches + positions
-        prefix = torch.cat([self.class_token, self.registers]).expand(patches.shape[0], -1, -1)
-        tokens = torch.cat([prefix, patches], 1)
+        rows, columns, groups = grid, grid, None
+        if hints.content_hw:
+            rows, columns = (_patches_needed(length, grid) for length in hints.content_hw)
+            groups = PatchGroups.of(grid, (rows, columns), hints.pool_padding, pixels.device)
+        tokens, layout = self._first_tokens(pixels, groups, crop_origin)
 
         for index, block in enumerate(self.blocks):
             if index == config.depth - config.query_blocks:
                 tokens = torch.cat([self.queries.expand(tokens.shape[0], -1, -1), tokens], 1)
-            if content_hw and index == config.depth - 1:
-                tokens = block(tokens, rotation, _queries_and_patches(tokens, query_count, grid, (rows, columns)))
+            if groups and index == config.depth - 1:
+                indices = torch.arange(tokens.shape[1], device=tokens.device)
+                queries_and_content = torch.cat([indices[: self._query_tokens], indices[-rows * columns :]])
+                tokens = block(tokens, layout, queries_and_content)
             else:
-                tokens = block(tokens, rotation)
+                tokens = block(tokens, layout)
         tokens = self.norm(tokens)
         patches = tokens[:, -rows * columns :].unflatten(1, (rows, columns))
-        return Tokens(tokens[:, :query_count], patches, pixels[:, : rows * PATCH, : columns * PATCH])
+        return Tokens(tokens[:, : self._query_tokens], patches, pixels[:, : rows * PATCH, : columns * PATCH])
 
-    def answer(self, tokens: Tokens, least_score: float | None = None) -> tuple[Tensor, Tensor]:
+    def answer(self, tokens: Tokens, hints: Hints = NO_HINTS) -> tuple[Tensor, Tensor]:
         queries, class_logits = tokens.queries, self.class_head(tokens.queries)
-        if least_score is not None:
-            wanted = may_pass(class_logits, least_score)
+        if hints.least_score is not None:
+            wanted = may_pass(class_logits, hints.least_score)
             queries, class_logits = queries[:, wanted], class_logits[:, wanted]
-        return class_logits, self.mask_logits(queries, tokens)
+        return class_logits, self.mask_logits(queries, tokens, hints)
 
-    def mask_logits(self, queries: Tensor, tokens: Tokens) -> Tensor:
-        masks = _mask_logits(self.mask_head(queries), self.upscale(tokens.patches))
+    def mask_logits(self, queries: Tensor, tokens: Tokens, hints: Hints = NO_HINTS) -> Tensor:
+        first, second = self.upscale
+        embeddings, halfway = self.mask_head(queries), first(tokens.patches)
+        if hints.save_memory:
+            masks = torch.cat([_mask_logits(embeddings, band) for band in _in_bands(second, halfway)], 2)
+        else:
+            masks = _mask_logits(embeddings, second(halfway))
         return masks + self.detail(queries, tokens.pixels) if self.detail else masks
 
-    def pass_bytes(self, side: int, element_bytes: int) -> int:
+    def pass_bytes(self, side: int, element_bytes: int, hints: Hints = NO_HINTS) -> int:
         cells = (side // self.stride) ** 2
         return cells * (4 * self.config.width + self.config.queries) * element_bytes  # the last Upscale's buffers
 
@@ -209,6 +217,28 @@ class Eomt(Network):
 
     def compilable_parts(self) -> list[nn.Module]:
         return [*self.blocks, *self.upscale]
+
+    @property
+    def _query_tokens(self) -> int:
+        return self.config.queries if self.config.query_blocks else 0
+
+    def _first_tokens(
+        self, pixels: Tensor, groups: PatchGroups | None, crop_origin: tuple[int, int] | None
+    ) -> tuple[Tensor, Layout]:
+        """What the first block takes. The layout has room for the queries."""
+        grid, other_tokens = pixels.shape[1] // PATCH, self._query_tokens + 1 + self.config.registers
+        squares = pixels.unflatten(1, (grid, PATCH)).unflatten(3, (grid, PATCH)).transpose(2, 3)
+        patches = self.patches(normalised(squares).flatten(3).flatten(1, 2))
+        by_token = groups.means if groups else lambda by_patch: by_patch
+
+        positions, rotation = self._positions(grid, crop_origin), None
+        if self.config.rotary_base:
+            rotation = Rotation.of(by_token(positions.cos()), by_token(positions.sin()), other_tokens)
+        else:
+            patches = patches + positions
+        prefix = torch.cat([self.class_token, self.registers]).expand(patches.shape[0], -1, -1)
+        layout = Layout(rotation, groups.key_bias(other_tokens) if groups else None)
+        return torch.cat([prefix, by_token(patches)], 1), layout
 
     def _positions(self, grid: int, crop_origin: tuple[int, int] | None) -> Tensor:
         """A row for each patch: of the table, or of rotary angles."""
@@ -222,6 +252,13 @@ class Eomt(Network):
             return rows
         top, left = crop_origin
         return rows.view(whole_grid, whole_grid, -1)[top : top + grid, left : left + grid].flatten(0, 1)
+
+
+def _in_bands(upscale: nn.Module, grid: Tensor) -> Iterator[Tensor]:
+    """Its output, some rows at a time. Each band is given a row more above and below, for the convolution."""
+    for top in range(0, grid.shape[1], _BAND_ROWS):
+        above = min(top, 1)
+        yield upscale(grid[:, top - above : top + _BAND_ROWS + 1])[:, 2 * above : 2 * (above + _BAND_ROWS)]
 
 
 def _mask_logits(embeddings: Tensor, features: Tensor) -> Tensor:
@@ -243,13 +280,6 @@ def at_size(state: NetworkState, imgsz: int) -> NetworkState:
     if "positions" in weights:
         weights["positions"] = resampled_positions(weights["positions"].float(), grid)
     return NetworkState(state.config | {"grid": grid}, weights)
-
-
-def _queries_and_patches(tokens: Tensor, query_count: int, grid: int, wanted_hw: tuple[int, int]) -> Tensor:
-    """The indices of the queries, and of the patches in the grid's first rows and columns."""
-    indices = torch.arange(tokens.shape[1], device=tokens.device)
-    patches = indices[-grid * grid :].view(grid, grid)
-    return torch.cat([indices[:query_count], patches[: wanted_hw[0], : wanted_hw[1]].flatten()])
 
 
 def _patches_needed(content: int, grid: int) -> int:

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from libreseg.families.eomt.network import PATCH, Eomt, EomtConfig, Tokens, may_pass
+from libreseg.families.network import NO_HINTS, Hints
 
 CELLS_PER_PATCH = PATCH // Eomt.stride
 
@@ -57,24 +58,24 @@ class PatchQueryEomt(Eomt):
             self.class_head.weight.mul_(0.1)
             self.class_head.bias[-1] = _FIRST_NO_OBJECT_LOGIT
 
-    def answer(self, tokens: Tokens, least_score: float | None = None) -> tuple[Tensor, Tensor]:
+    def answer(self, tokens: Tokens, hints: Hints = NO_HINTS) -> tuple[Tensor, Tensor]:
         class_logits = self.class_head(tokens.patches)
         chosen = _likeliest_patches(class_logits, self.config.queries)
         class_logits = _at(class_logits, chosen)
-        if least_score is not None:
-            wanted = may_pass(class_logits, least_score)
+        if hints.least_score is not None:
+            wanted = may_pass(class_logits, hints.least_score)
             chosen, class_logits = chosen[:, wanted], class_logits[:, wanted]
-        masks, _ = self.masks_of(tokens, chosen)
+        masks, _ = self.masks_of(tokens, chosen, hints)
         return _without_duplicates(class_logits, masks), masks
 
-    def masks_of(self, tokens: Tokens, chosen: Tensor) -> tuple[Tensor, Extents]:
+    def masks_of(self, tokens: Tokens, chosen: Tensor, hints: Hints = NO_HINTS) -> tuple[Tensor, Extents]:
         """For the patches at the flat indices (B, Q): mask logits (B, Q, h, w), and their objects' extents."""
         queries, columns = _at(tokens.patches, chosen), tokens.patches.shape[2]
         offsets, log_spread = self.extent_head(queries).float().chunk(2, -1)
         places = torch.stack([chosen // columns, chosen % columns], -1) + 0.5
         extents = Extents(places + offsets, log_spread.clamp(-_LARGEST_LOG_SPREAD, _LARGEST_LOG_SPREAD))
 
-        masks = self.mask_logits(queries, tokens)
+        masks = self.mask_logits(queries, tokens, hints)
         for distances in extents.squared_distances((masks.shape[2], masks.shape[3]), CELLS_PER_PATCH):
             masks = masks - (distances / 2).clamp(max=_LARGEST_FALL).to(masks.dtype)
         return masks, extents

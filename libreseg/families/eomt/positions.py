@@ -15,10 +15,10 @@ class Rotation(NamedTuple):
     sin: Tensor
 
     @classmethod
-    def of(cls, angles: Tensor, other_tokens: int) -> "Rotation":
-        """For the patches' angles, after that many tokens which are not turned."""
-        angles = F.pad(angles, (0, 0, other_tokens, 0))
-        return cls(angles.cos(), angles.sin())
+    def of(cls, cos: Tensor, sin: Tensor, other_tokens: int) -> "Rotation":
+        """For the patches, after that many tokens which are not turned."""
+        before = (0, 0, other_tokens, 0)
+        return cls(F.pad(cos, before, value=1), F.pad(sin, before))
 
     def __call__(self, heads: Tensor) -> Tensor:
         """Turn (..., N, head width) in float32. Fewer tokens are the last ones."""

@@ -1,5 +1,6 @@
 """The U-Net network, in plain torch."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
@@ -8,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from libreseg.errors import require_extra
-from libreseg.families.network import Network, NetworkConfig, normalised
+from libreseg.families.network import NO_HINTS, Hints, MaskStep, Network, NetworkConfig, normalised
 
 
 class _DecoderShape(NamedTuple):
@@ -82,26 +83,69 @@ class Unet(Network):
 
     def logits(self, pixels: Tensor) -> Tensor:
         """float32 (B, C, S / stride, S / stride). Each resolution refines the coarser one's, which learns sooner."""
-        dtype = next(self.parameters()).dtype
-        *skips, features = self.encoder(normalised(pixels).permute(0, 3, 1, 2).to(dtype))
-        logits = None
-        for up, skip, head in reversed(list(zip(self.decoder, skips, self.heads, strict=True))):
-            features = up(features, skip)
-            own = head(features).float()
-            logits = own if logits is None else own + F.interpolate(logits, features.shape[2:], mode="bilinear")
-        assert logits is not None
+        levels = zip(reversed(self.heads), self._features(pixels), strict=True)
+        logits, *finer = (head(features).float() for head, features in levels)
+        for own in finer:
+            logits = own + F.interpolate(logits, own.shape[2:], mode="bilinear")
         return logits
 
-    def forward(
-        self, pixels: Tensor, content_hw: tuple[int, int] | None = None, least_score: float | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, pixels: Tensor, hints: Hints = NO_HINTS) -> tuple[Tensor, Tensor]:
         """Query c is certain of class c, and its mask's probability is the softmax's: so one decoder serves all."""
-        masks = self.logits(pixels).contiguous().softmax(1).logit(1e-6)
+        if hints.save_memory and self._has_many_classes:
+            masks = self._stacked_features(pixels)
+        else:
+            masks = _mask_logits(self.logits(pixels))
         class_logits = _CERTAIN_LOGIT * torch.eye(self.config.classes, self.config.classes + 1, device=masks.device)
         return class_logits.expand(masks.shape[0], -1, -1), masks
 
-    def pass_bytes(self, side: int, element_bytes: int) -> int:
-        cells = (side // self.stride) ** 2
-        features = 12 * _DECODERS[self.config.encoder].widths[0] * element_bytes
-        class_planes = 4 * self.config.classes * torch.float32.itemsize
-        return cells * (features + class_planes) + 3 * self.config.classes**2 * torch.float32.itemsize
+    def last_step(self) -> MaskStep | None:
+        """The heads and the enlargement are both linear, so the heads may come last, as one."""
+        if not self._has_many_classes:
+            return None
+        weight = torch.cat([head.get_parameter("weight").float().flatten(1) for head in self.heads], 1)
+        bias = torch.stack([head.get_parameter("bias").float() for head in self.heads]).sum(0)
+
+        def step(features: Tensor) -> Tensor:
+            return _mask_logits(
+                torch.addmm(bias[:, None], weight, features.flatten(1)).unflatten(1, features.shape[1:])
+            )
+
+        return step
+
+    def pass_bytes(self, side: int, element_bytes: int, hints: Hints = NO_HINTS) -> int:
+        widths, classes = _DECODERS[self.config.encoder].widths, self.config.classes
+        planes = min(classes, sum(widths)) if hints.save_memory else classes
+        cell_bytes = 12 * widths[0] * element_bytes + 4 * planes * torch.float32.itemsize
+        return (side // self.stride) ** 2 * cell_bytes + 3 * classes**2 * torch.float32.itemsize
+
+    def fold_norms(self) -> None:
+        """In timm's ResNets as in our own parts, a convolution's norm is the child that follows it."""
+        for parent in list(self.modules()):
+            for (name, child), (next_name, next_child) in pairwise(list(parent.named_children())):
+                if isinstance(child, nn.Conv2d) and isinstance(next_child, nn.BatchNorm2d):
+                    setattr(parent, name, nn.utils.fuse_conv_bn_eval(child.float(), next_child.float()))
+                    setattr(parent, next_name, nn.Identity())
+
+    @property
+    def _has_many_classes(self) -> bool:
+        return self.config.classes > sum(_DECODERS[self.config.encoder].widths)
+
+    def _features(self, pixels: Tensor) -> Iterator[Tensor]:
+        """The decoder's, from coarse to fine."""
+        dtype = next(self.parameters()).dtype
+        *skips, features = self.encoder(normalised(pixels).permute(0, 3, 1, 2).to(dtype))
+        for up in reversed(self.decoder):
+            features = up(features, skips.pop())
+            yield features
+
+    def _stacked_features(self, pixels: Tensor) -> Tensor:
+        """float32, all at the finest resolution, from fine to coarse."""
+        stack, *finer = (features.float() for features in self._features(pixels))
+        for own in finer:
+            stack = torch.cat([own, F.interpolate(stack, own.shape[2:], mode="bilinear")], 1)
+        return stack
+
+
+def _mask_logits(class_logits: Tensor) -> Tensor:
+    """For (..., C, h, w): those whose sigmoid is the softmax over the classes."""
+    return class_logits.contiguous().softmax(-3).logit(1e-6)

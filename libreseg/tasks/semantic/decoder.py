@@ -158,7 +158,7 @@ def _overlap(geometry: Geometry, window: _PlacedWindow, tile: tuple[slice, slice
         places.append(slice(first - span.start, stop - span.start))
         resamplings.append(resampling(range(first - start, stop - start), to_window, masks.device))
     rows, columns = resamplings
-    cells = masks[:, rows.input, columns.input].float().contiguous()
+    cells = window.queries.logits_of(masks[:, rows.input, columns.input])
     probs = upload(window.queries.probs, masks.device)
     weight = None
     if geometry.overlap:
