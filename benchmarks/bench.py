@@ -22,6 +22,7 @@ import reference
 COCO = label_set("coco")
 VOID = 255
 SIZES = {"b": (768, 12, 3), "l": (1024, 24, 4)}
+SUFFIXES = {"panoptic": "panoptic", "semantic": "sem", "segment": "seg"}
 KEPT = 12
 
 
@@ -50,21 +51,39 @@ class Bench:
         if size == "s":
             return self.weights
         if not (folder := self.scratch / size).exists():
-            self._seeded(*SIZES[size]).save_pretrained(folder)
+            width, depth, blocks = SIZES[size]
+            config = transformers.EomtConfig.from_pretrained(self.weights)
+            config.update({"hidden_size": width, "num_hidden_layers": depth, "num_blocks": blocks})
+            config.update({"num_attention_heads": width // 64, "layerscale_value": 0.1})
+            self._seeded(transformers.EomtForUniversalSegmentation, config).save_pretrained(folder)
         return folder
 
     def network(self, size="s"):
         network = transformers.EomtForUniversalSegmentation.from_pretrained(self.folder(size), dtype=torch.float32)
         return network.to(self.device)
 
+    @cached_property
+    def dinov3(self):
+        """The folder of a seeded small model on DINOv3."""
+        fields = transformers.EomtConfig.from_pretrained(self.weights).to_dict()
+        shared = ("hidden_size", "num_hidden_layers", "num_attention_heads", "num_blocks", "num_queries", "id2label")
+        config = transformers.EomtDinov3Config(
+            **{key: fields[key] for key in shared}, intermediate_size=1536, image_size=640, layerscale_value=0.1
+        )
+        self._seeded(transformers.EomtDinov3ForUniversalSegmentation, config).save_pretrained(self.scratch / "dinov3")
+        return self.scratch / "dinov3"
+
     def file(self, size="s", task="panoptic"):
-        """The same weights in LibreYOLO's layout, which we read too."""
-        path = self.scratch / f"LibreEoMT{size}-{task.removesuffix('antic')}.pt"
+        """The same weights in LibreYOLO's layout, which we read too. For "segment", with only the things' classes."""
+        path = self.scratch / f"LibreEoMT{size}-{SUFFIXES[task]}.pt"
         if not path.exists():
+            weights, count = self.network(size).cpu().state_dict(), len(COCO.things if task == "segment" else COCO)
+            for key in ("class_predictor.weight", "class_predictor.bias", "criterion.empty_weight"):
+                weights[key] = weights[key][[*range(count), -1]]
             facts = {"schema_version": "1.0", "libreyolo_version": "1.6.0", "model_family": "eomt", "imgsz": 640}
-            facts |= {"size": size, "task": task, "nc": len(COCO), "names": dict(enumerate(COCO.names))}
+            facts |= {"size": size, "task": task, "nc": count, "names": dict(enumerate(COCO.names[:count]))}
             facts |= {"thing_class_ids": list(COCO.things)} if task == "panoptic" else {}
-            torch.save({"model": self.network(size).cpu().state_dict(), **facts}, path)
+            torch.save({"model": weights, **facts}, path)
         return str(path)
 
     def ours(self, size="s", task="panoptic", **options):
@@ -89,13 +108,10 @@ class Bench:
         }
         return ", ".join(f"{name} {share:.2%}" for name, share in shares.items())
 
-    def _seeded(self, width, depth, blocks):
-        config = transformers.EomtConfig.from_pretrained(self.weights)
-        config.update({"hidden_size": width, "num_hidden_layers": depth, "num_blocks": blocks})
-        config.update({"num_attention_heads": width // 64, "layerscale_value": 0.1})
+    def _seeded(self, network_type, config):
         torch.manual_seed(0)
         with torch.device(self.device):
-            network = transformers.EomtForUniversalSegmentation(config).requires_grad_(False)
+            network = network_type(config).requires_grad_(False)
         network.attn_mask_probs.zero_()
         # Queries large enough to pass the blocks unchanged, and a class head fitted to them.
         tokens = network.layernorm(network.query.weight.normal_(std=5))

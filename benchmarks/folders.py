@@ -5,11 +5,12 @@ import shutil
 import subprocess
 import sys
 from collections import deque
-from contextlib import chdir, redirect_stdout
+from contextlib import chdir, closing, redirect_stdout
 
 import peers
 import yaml
 from bench import race, row
+from support import write_clip
 
 import libreseg
 from libreseg.data import shapes
@@ -17,6 +18,7 @@ from libreseg.metrics import PanopticQuality
 
 COUNT = 12
 PAIRS = 1024
+LISTED = 118_000
 MANY = """
 import sys, time, libreseg
 peak = lambda: int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) // 1024
@@ -58,6 +60,50 @@ def folders(bench):
     for work, key, remark in (("A folder with `save=True`", "save", ""), ("Panoptic `val`", "val", "PQ {} and {}; ")):
         remark = remark.format(*scores) + f"{seconds[key] / seconds['bare'] - 1:+.0%} on our bare model's time"
         row(work, {"libreseg": seconds[key], "LibreYOLO": seconds[f"their {key}"]}, remark, COUNT)
+
+
+def video(bench):
+    """A slow pan over a photo."""
+    photo = bench.photos(1)[0].resize((1280 + 8 * COUNT, 720))
+    frames = [photo.crop((8 * index, 0, 1280 + 8 * index, 720)) for index in range(COUNT)]
+    clips = [str(write_clip(bench.scratch / f"{count}.mp4", frames[:count])) for count in (1, COUNT)]
+    models = {"libreseg": bench.ours(), "LibreYOLO": peers.libreyolo(bench)}
+    jobs = {
+        name: lambda clip, model=model: deque(model(clip, save=True, stream=True), 0) for name, model in models.items()
+    }
+    with chdir(bench.scratch), redirect_stdout(sys.stderr):
+        seconds, _ = race(jobs, clips[1:], clips[0])
+    row("Panoptic s, 720p video with saving", seconds, per=COUNT)
+
+
+def instance_val(bench):
+    """Against our own outlines, in the YOLO format that both read."""
+    (_, images), ours, run = _subset(bench), bench.ours("s", "segment"), bench.scratch / "outlined"
+    ours(images, conf=0.5, save_labels="yolo", project=bench.scratch, name=run.name, verbose=False)
+    data = run / "both.yaml"
+    data.write_text(yaml.safe_dump({"path": str(run), "train": "images", "val": "images", "names": ours.names}))
+    models = {"libreseg": ours, "LibreYOLO": peers.libreyolo(bench, "s", "segment")}
+    jobs = {name: lambda go, model=model: go and model.val(data=str(data)) for name, model in models.items()}
+    with chdir(bench.scratch), redirect_stdout(sys.stderr):
+        seconds, _ = race(jobs, [True], False)
+    row("Instance `val`", seconds, per=COUNT)
+
+
+def start_up(bench):
+    """From the call to its first result."""
+    (folder := bench.scratch / "listed").mkdir()
+    shapes.scene(0, (32, 24))[0].save(first := folder / "0.jpg")
+    content = first.read_bytes()
+    for index in range(1, LISTED):
+        (folder / f"{index:012d}.jpg").write_bytes(content)
+    model = libreseg.LibreYOLO("demo-panoptic", device="cpu")
+
+    def first_result(options):
+        with closing(model(folder, stream=True, project=bench.scratch, verbose=False, **options)) as results:
+            next(results)
+
+    for work, options in (("", {}), (", saving with `exist_ok`", {"save": True, "exist_ok": True})):
+        row(f"The first of {LISTED:,} files{work}", race({"libreseg": first_result}, [options] * 3)[0])
 
 
 def scoring(bench):

@@ -6,8 +6,13 @@ from contextlib import chdir
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import peers
+import torch
+import transformers
 from bench import race, row
+
+from libreseg import LibreYOLO
 
 PEAK = """
 import sys, libreseg
@@ -34,7 +39,7 @@ def _small(bench, work, count, task="panoptic", precision="auto"):
     contestants, photos = _contestants(bench, "s", task, precision), bench.photos(count)
     seconds, outputs = race(contestants, photos)
     row(
-        f"{work}, {contestants['libreseg'].precision}",
+        f"{work}, precision={precision}",
         seconds,
         bench.accuracy(peers.class_maps(outputs), photos, "s", task),
     )
@@ -52,8 +57,7 @@ def _large(bench, work, task):
 
 def panoptic(bench):
     _small(bench, "Panoptic s, COCO photo", 9)
-    if bench.ours().precision != "fp32":
-        _small(bench, "Panoptic s, COCO photo", 9, precision="fp32")
+    _small(bench, "Panoptic s, COCO photo", 9, precision="fp32")
 
 
 def sizes(bench):
@@ -63,6 +67,35 @@ def sizes(bench):
 
 def semantic(bench):
     _small(bench, "Semantic s, COCO photo", 5, "semantic")
+
+
+def instance(bench):
+    contestants = _contestants(bench, "s", "segment")
+    row("Instance s, COCO photo", race(contestants, bench.photos(9))[0])
+    row("Instance s, 12 megapixels", race(contestants, bench.large(2), bench.photos(1)[0])[0])
+
+
+def dinov3(bench):
+    network = transformers.EomtDinov3ForUniversalSegmentation.from_pretrained(bench.dinov3, dtype=torch.float32)
+    contestants = {
+        "libreseg": LibreYOLO(bench.dinov3, "panoptic", "cpu"),
+        "transformers": peers.transformers_panoptic(bench, forward=network),
+    }
+    row("Panoptic s on DINOv3, COCO photo", race(contestants, bench.photos(9))[0], "seeded weights")
+
+
+def polygons(bench):
+    """OpenCV is given each segment's mask, as one would write it."""
+    import cv2
+
+    def contours(result):
+        ids = result.panoptic.data.numpy()
+        masks = ((ids == id).view(np.uint8) for id in result.panoptic.segment_ids)
+        return [cv2.findContours(mask, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE) for mask in masks]
+
+    model, tracers = bench.ours(), {"libreseg": lambda result: result.polygons(), "OpenCV": contours}
+    for work, photos in (("COCO photo", bench.photos(9)), ("12 megapixels", bench.large(3))):
+        row(f"Polygons, {work}", race(tracers, [model(photo) for photo in photos] * 3)[0])
 
 
 def large(bench):

@@ -16,6 +16,7 @@ import gpu
 import predicting as cpu
 import torch
 import transformers
+import unet
 from bench import Bench
 
 GROUPS = {
@@ -23,12 +24,19 @@ GROUPS = {
         cpu.panoptic,
         cpu.sizes,
         cpu.semantic,
+        cpu.instance,
+        cpu.dinov3,
         cpu.large,
+        unet.unet,
         cpu.openvino,
         cpu.drawing,
+        cpu.polygons,
         cpu.command,
         folders.folders,
+        folders.video,
+        folders.instance_val,
         folders.scoring,
+        folders.start_up,
         folders.many,
     ],
     "cuda": [gpu.single, gpu.batches],
