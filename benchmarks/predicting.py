@@ -56,8 +56,8 @@ def _large(bench, work, task):
 
 
 def panoptic(bench):
-    _small(bench, "Panoptic s, COCO photo", 9)
-    _small(bench, "Panoptic s, COCO photo", 9, precision="fp32")
+    _small(bench, "Panoptic s, COCO photo", 15)
+    _small(bench, "Panoptic s, COCO photo", 15, precision="fp32")
 
 
 def sizes(bench):
