@@ -2,8 +2,10 @@
 
 import json
 import shutil
+import statistics
 import subprocess
 import sys
+import time
 from collections import deque
 from contextlib import chdir, closing, redirect_stdout
 
@@ -98,12 +100,15 @@ def start_up(bench):
         (folder / f"{index:012d}.jpg").write_bytes(content)
     model = libreseg.LibreYOLO("demo-panoptic", device="cpu")
 
-    def first_result(options):
+    def seconds_to_first(options):
+        start = time.perf_counter()
         with closing(model(folder, stream=True, project=bench.scratch, verbose=False, **options)) as results:
             next(results)
+            return time.perf_counter() - start
 
     for work, options in (("", {}), (", saving with `exist_ok`", {"save": True, "exist_ok": True})):
-        row(f"The first of {LISTED:,} files{work}", race({"libreseg": first_result}, [options] * 3)[0])
+        seconds = statistics.median(seconds_to_first(options) for _ in range(5))
+        row(f"The first of {LISTED:,} files{work}", {"libreseg": seconds})
 
 
 def scoring(bench):

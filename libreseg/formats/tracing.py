@@ -42,7 +42,7 @@ def trace_each(patches: Iterable[Patch]) -> list[list[Part]]:
     """`trace` for each, in about the time of one."""
     sides = _sides_of(patches)
     following = _following(sides)
-    walk = _walk(following.tolist())
+    walk = _walk(following)
     return _parts(_rings(sides, following, walk), sides, walk)
 
 
@@ -81,18 +81,21 @@ def _following(sides: _Sides) -> np.ndarray:
     return following
 
 
-def _walk(following: list[int]) -> _Walk:
-    """Uses up `following`."""
+def _walk(following: np.ndarray) -> _Walk:
+    comes_before_both_neighbours = (following < np.arange(len(following))) & (following < following[following])
+    may_be_first = np.sort(following[comes_before_both_neighbours]).tolist()
+    unvisited, next_of = set(may_be_first), following.tolist()
     sides: list[int] = []
     ring_starts = []
-    for side, next_side in enumerate(following):
-        if next_side >= 0:
+    for first in may_be_first:
+        if first in unvisited:
+            ring, side = [first], first
+            while (side := next_of[side]) != first:
+                ring.append(side)
+            unvisited.difference_update(ring)
             ring_starts.append(len(sides))
-        while next_side >= 0:
-            sides.append(side)
-            following[side] = -1
-            side, next_side = next_side, following[next_side]
-    return _Walk(np.array(sides, int), np.array(ring_starts, int))
+            sides += ring
+    return _Walk(np.fromiter(sides, int, len(sides)), np.array(ring_starts, int))
 
 
 def _rings(sides: _Sides, following: np.ndarray, walk: _Walk) -> list[Ring]:

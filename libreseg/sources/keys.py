@@ -59,10 +59,10 @@ class Keys:
 
     def _claim_free(self, wanted: str) -> str:
         key = wanted
-        while key.casefold() in self._uses:
+        while (folded := key.casefold()) in self._uses:
             self._uses[wanted.casefold()] += 1
             key = f"{wanted}-{self._uses[wanted.casefold()]}"
-        self._uses[key.casefold()] = 1
+        self._uses[folded] = 1
         return key
 
 
