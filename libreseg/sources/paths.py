@@ -68,15 +68,16 @@ def _search(root: Path, parts: Sequence[str], suffixes: frozenset[str]) -> Itera
     return search(root, frozenset({0}))
 
 
-def _entries(folder: Path) -> list[tuple[str, bool]]:
+def _entries(folder: Path) -> Iterator[tuple[str, bool]]:
     """Each entry's name, and whether it is a folder. A link that leads nowhere counts as a file."""
     try:
         with os.scandir(folder) as entries:
-            return sorted(
-                (entry.name, os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()) for entry in entries
-            )
+            is_folder = {
+                entry.name: os.path.isdir(entry) if entry.is_symlink() else entry.is_dir() for entry in entries
+            }
     except OSError as error:
         raise DataError(f"Cannot list {folder}: {error.strerror}.") from error
+    return ((name, is_folder[name]) for name in sorted(is_folder))
 
 
 def _matches(name: str, part: str) -> bool:
