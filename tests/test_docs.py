@@ -27,7 +27,8 @@ def test_examples_run(page, monkeypatch):
 def test_links_lead_somewhere():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-            headings = re.findall(
-                r"^#+ (.*)", (page.parent / target if target else page).read_text("utf-8"), re.MULTILINE
-            )
-            assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings], (page, anchor)
+            linked = page.parent / target if target else page
+            assert linked.is_file(), (page, target)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
+                assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (page, anchor)
