@@ -78,4 +78,6 @@ def require_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise LibresegError(f'This needs {module}. In the libreseg checkout, run: pip install ".[{extra}]"') from error
+        raise LibresegError(
+            f'This needs {module}. In this environment, run: pip install "libreseg[{extra}]"'
+        ) from error
