@@ -52,19 +52,19 @@ def trace_centres(patch: Patch) -> list[Part]:
 
 
 def _sides_of(patches: Iterable[Patch]) -> _Sides:
-    positions, frames = [], []
+    positions, placements = [], []
     for number, patch in enumerate(patches):
         height, width = patch.mask.shape
         pixels = np.zeros(1 + height * (width + 1), bool)  # with an unset one before and after each row
         pixels[1:].reshape(height, width + 1)[:, :-1] = patch.mask
         positions.append(np.flatnonzero(pixels[1:] != pixels[:-1]))
-        frames.append((number, patch.top, patch.left, width + 1))
+        placements.append((number, patch.top, patch.left, width + 1))
     counts = np.array([len(own) for own in positions], int)
-    index, top, left, row_length = np.array(frames, int).reshape(-1, 4).T.repeat(counts, 1)
+    index, top, left, row_length = np.array(placements, int).reshape(-1, 4).T.repeat(counts, 1)
     row, x = np.divmod(np.concatenate([np.empty(0, int), *positions]), row_length)
     heading = np.ones_like(x)
     heading[::2] = -1
-    return _Sides(index, top + row, left + x, heading, len(frames))
+    return _Sides(index, top + row, left + x, heading, len(placements))
 
 
 def _following(sides: _Sides) -> np.ndarray:

@@ -1,13 +1,13 @@
 """A map as rows of plain values: its summary, and its polygons."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from libreseg.errors import UsageError
 from libreseg.formats.patches import Patch
 from libreseg.formats.polygons import simplified
 from libreseg.formats.rle import encode_rle
-from libreseg.formats.tracing import trace, trace_each
+from libreseg.formats.tracing import trace_each
 from libreseg.results.maps import Map
 
 Row = dict[str, Any]
@@ -37,8 +37,10 @@ def summary_rows(map: Map, names: Mapping[int, str], normalize: bool, decimals: 
         if "bbox" in row:
             row["box"] = _corners(row["bbox"], (width, height) if normalize else (1, 1), decimals)
     if masks:
-        for row, patch in zip(rows, map.patches(region.value for region in map.regions()), strict=True):
-            row[masks] = encode_rle(patch, map.shape) if masks == "rle" else _polygon_lists(patch)
+        patches = map.patches(region.value for region in map.regions())
+        encoded = [encode_rle(patch, map.shape) for patch in patches] if masks == "rle" else _polygon_lists(patches)
+        for row, mask in zip(rows, encoded, strict=True):
+            row[masks] = mask
     return rows
 
 
@@ -63,5 +65,6 @@ def _corners(box: list[int], unit: tuple[int, int], decimals: int) -> dict[str, 
     return {key: round(value, decimals) for key, value in corners.items()}
 
 
-def _polygon_lists(patch: Patch) -> list[list[list[list[float]]]]:
-    return [[ring.tolist() for ring in part] for part in trace(patch)]
+def _polygon_lists(patches: Iterable[Patch]) -> list[Any]:
+    """Each one's parts, as plain lists."""
+    return [[[ring.tolist() for ring in part] for part in parts] for parts in trace_each(patches)]

@@ -74,6 +74,7 @@ def stale_records(
     """
     if not records:
         return
+    # Only a file with a record's name can be its source, which spares making every path of a large folder absolute.
     known_names = {os.path.basename(record["source"]) for record in records}
     listed = {item_id(item) for item in items if not isinstance(item.value, Path) or item.value.name in known_names}
     sources = {source for source, _ in listed}

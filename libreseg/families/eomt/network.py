@@ -17,6 +17,7 @@ from libreseg.families.network import NO_HINTS, Hints, Network, NetworkConfig, N
 PATCH = 16
 NORM_EPS = 1e-6
 _BAND_ROWS = 12
+"""Of the last Upscale's input, under `save_memory`: few enough that its buffers stay in a CPU's cache."""
 
 _Size = Annotated[int, msgspec.Meta(ge=1, le=2**14)]
 
@@ -55,7 +56,7 @@ class EomtConfig(NetworkConfig, frozen=True):
             raise ValueError(f"{self.query_blocks} query blocks are more than all {self.depth}")
 
 
-class Layout(NamedTuple):
+class AttentionTerms(NamedTuple):
     """What attention must know of the N tokens besides their values. Fewer tokens are the last ones."""
 
     rotation: Rotation | None
@@ -76,13 +77,13 @@ class Block(nn.Module):
         self.fc1 = Dense(width, 2 * hidden) if self.gate else Dense(width, hidden, gelu=True)
         self.fc2 = Residual(hidden, width)
 
-    def forward(self, tokens: Tensor, layout: Layout, wanted: Tensor | None = None) -> Tensor:
+    def forward(self, tokens: Tensor, terms: AttentionTerms, wanted: Tensor | None = None) -> Tensor:
         """Update tokens (B, N, width). All are attended to; only those at `wanted` come back."""
         by_head = self.qkv(self.norm1(tokens)).unflatten(-1, (3, self.heads, -1))
         q, k, v = by_head.permute(2, 0, 3, 1, 4).unbind()
-        if layout.rotation:
-            q, k = layout.rotation(q), layout.rotation(k)
-        key_bias = None if layout.key_bias is None else layout.key_bias[-tokens.shape[1] :]
+        if terms.rotation:
+            q, k = terms.rotation(q), terms.rotation(k)
+        key_bias = None if terms.key_bias is None else terms.key_bias[-tokens.shape[1] :]
         if wanted is not None:
             tokens, q = tokens[:, wanted], q[:, :, wanted]
         tokens = self.proj(self.attention(q, k, v, key_bias), tokens)
@@ -177,7 +178,7 @@ class Eomt(Network):
         if hints.content_hw:
             rows, columns = (_patches_needed(length, grid) for length in hints.content_hw)
             groups = PatchGroups.of(grid, (rows, columns), hints.pool_padding, pixels.device)
-        tokens, layout = self._first_tokens(pixels, groups, crop_origin)
+        tokens, terms = self._first_tokens(pixels, groups, crop_origin)
 
         for index, block in enumerate(self.blocks):
             if index == config.depth - config.query_blocks:
@@ -185,9 +186,9 @@ class Eomt(Network):
             if groups and index == config.depth - 1:
                 indices = torch.arange(tokens.shape[1], device=tokens.device)
                 queries_and_content = torch.cat([indices[: self._query_tokens], indices[-rows * columns :]])
-                tokens = block(tokens, layout, queries_and_content)
+                tokens = block(tokens, terms, queries_and_content)
             else:
-                tokens = block(tokens, layout)
+                tokens = block(tokens, terms)
         tokens = self.norm(tokens)
         patches = tokens[:, -rows * columns :].unflatten(1, (rows, columns))
         return Tokens(tokens[:, : self._query_tokens], patches, pixels[:, : rows * PATCH, : columns * PATCH])
@@ -224,8 +225,8 @@ class Eomt(Network):
 
     def _first_tokens(
         self, pixels: Tensor, groups: PatchGroups | None, crop_origin: tuple[int, int] | None
-    ) -> tuple[Tensor, Layout]:
-        """What the first block takes. The layout has room for the queries."""
+    ) -> tuple[Tensor, AttentionTerms]:
+        """What the first block takes. The terms have room for the queries."""
         grid, other_tokens = pixels.shape[1] // PATCH, self._query_tokens + 1 + self.config.registers
         squares = pixels.unflatten(1, (grid, PATCH)).unflatten(3, (grid, PATCH)).transpose(2, 3)
         patches = self.patches(normalised(squares).flatten(3).flatten(1, 2))
@@ -237,8 +238,8 @@ class Eomt(Network):
         else:
             patches = patches + positions
         prefix = torch.cat([self.class_token, self.registers]).expand(patches.shape[0], -1, -1)
-        layout = Layout(rotation, groups.key_bias(other_tokens) if groups else None)
-        return torch.cat([prefix, by_token(patches)], 1), layout
+        terms = AttentionTerms(rotation, groups.key_bias(other_tokens) if groups else None)
+        return torch.cat([prefix, by_token(patches)], 1), terms
 
     def _positions(self, grid: int, crop_origin: tuple[int, int] | None) -> Tensor:
         """A row for each patch: of the table, or of rotary angles."""

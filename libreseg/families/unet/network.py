@@ -94,7 +94,7 @@ class Unet(Network):
         if hints.save_memory and self._has_many_classes:
             masks = self._stacked_features(pixels)
         else:
-            masks = _mask_logits(self.logits(pixels))
+            masks = _softmax_as_mask_logits(self.logits(pixels))
         class_logits = _CERTAIN_LOGIT * torch.eye(self.config.classes, self.config.classes + 1, device=masks.device)
         return class_logits.expand(masks.shape[0], -1, -1), masks
 
@@ -106,9 +106,8 @@ class Unet(Network):
         bias = torch.stack([head.get_parameter("bias").float() for head in self.heads]).sum(0)
 
         def step(features: Tensor) -> Tensor:
-            return _mask_logits(
-                torch.addmm(bias[:, None], weight, features.flatten(1)).unflatten(1, features.shape[1:])
-            )
+            scores = torch.addmm(bias[:, None], weight, features.flatten(1))
+            return _softmax_as_mask_logits(scores.unflatten(1, features.shape[1:]))
 
         return step
 
@@ -146,6 +145,6 @@ class Unet(Network):
         return stack
 
 
-def _mask_logits(class_logits: Tensor) -> Tensor:
+def _softmax_as_mask_logits(scores: Tensor) -> Tensor:
     """For (..., C, h, w): those whose sigmoid is the softmax over the classes."""
-    return class_logits.contiguous().softmax(-3).logit(1e-6)
+    return scores.contiguous().softmax(-3).logit(1e-6)
