@@ -130,7 +130,8 @@ assert run("predict model=demo-panoptic save=True".split()) == 0
 assert run("val model=demo-panoptic data=shapes".split()) == 0
 assert run("export model=runs/train/weights/best-semantic.safetensors".split()) == 1
 """
-    assert python(code, env={"HF_HUB_OFFLINE": "1"}).stderr.splitlines()[-1].endswith('"libreseg[onnx]"')
+    message = python(code, env={"HF_HUB_OFFLINE": "1"}).stderr.splitlines()[-1]
+    assert message.endswith('pip install "libreseg[onnx]"')
 
 
 @pytest.mark.parametrize("name", ["predict", "val", "train", "export"])

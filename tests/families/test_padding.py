@@ -7,11 +7,12 @@ import torch
 from PIL import Image
 from support import scene, seeded_transformers
 
-from libreseg import SAMPLE_IMAGE, LibreYOLO
+from libreseg import SAMPLE_IMAGE, LibreYOLO, ModelError
 from libreseg.data import shapes
 from libreseg.families.eomt import EOMT
 from libreseg.families.eomt.padding import PatchGroups
 from libreseg.families.network import Hints
+from libreseg.hub.download import fetch
 from libreseg.runtimes import EXACT
 from libreseg.runtimes.base import Window, stack_windows
 from libreseg.training.initial import InitialModel, initial_network
@@ -67,8 +68,11 @@ def test_only_the_default_precision_pools():
 def test_the_features_of_the_real_dinov2_hardly_move(size, rotary_base):
     """With rotary positions in place of its table, it stands in for DINOv3, whose own weights are gated."""
     model = LibreYOLO(f"LibreEoMT{size}-semantic", device="cpu")
-    checkpoint = model._checkpoint
-    with_table = initial_network(InitialModel("", checkpoint, model.card, CPU, EXACT), shapes.LABELS, 640)
+    try:
+        fetch(model.card.repo, model.card.revision)
+    except ModelError:
+        pytest.skip(f"the Hub does not serve {model.card.repo} here")
+    with_table = initial_network(InitialModel("", model._checkpoint, model.card, CPU, EXACT), shapes.LABELS, 640)
     config = msgspec.to_builtins(with_table.config) | {"rotary_base": rotary_base}
     network = EOMT.build(config).requires_grad_(False)
     network.load_state_dict(with_table.state_dict(), strict=not rotary_base)

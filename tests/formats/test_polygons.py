@@ -26,6 +26,7 @@ def test_polygons_rasterise_back_to_their_mask(seed):
     parts = trace(mask_patch(mask))
     assert iou(painted(parts, mask.shape), mask) > 0.995
     assert iou(rasterised(joined([ring for part in parts for ring in part]), mask.shape), mask) > 0.995
+    assert len(parts) == cv2.connectedComponents(mask.view(np.uint8), connectivity=8)[0] - 1
 
 
 @pytest.mark.parametrize("seed", range(40))

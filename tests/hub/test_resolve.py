@@ -67,6 +67,7 @@ def test_a_task_is_never_guessed(weights):
         LibreYOLO(stored("x-sem.pt", libreyolo), "panoptic")
     with pytest.raises(ModelError, match="'detect' checkpoint"):
         LibreYOLO(stored("x.pt", libreyolo | {"task": "detect"}))
+    assert LibreYOLO(stored("x-seg.pt", libreyolo))._labels.things == (1,)
     del libreyolo["thing_class_ids"]
     for name, more in (("x.pt", {"task": "segment"}), ("x-seg.pt", {})):
         model = LibreYOLO(stored(name, libreyolo | more))
