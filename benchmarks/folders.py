@@ -12,7 +12,6 @@ from contextlib import chdir, closing, redirect_stdout
 import peers
 import yaml
 from bench import race, row
-from support import write_clip
 
 import libreseg
 from libreseg.data import shapes
@@ -66,6 +65,8 @@ def folders(bench):
 
 def video(bench):
     """A slow pan over a photo."""
+    from support import write_clip  # which needs pytest and PyAV, as the GPU's benchmarks do not
+
     photo = bench.photos(1)[0].resize((1280 + 8 * COUNT, 720))
     frames = [photo.crop((8 * index, 0, 1280 + 8 * index, 720)) for index in range(COUNT)]
     clips = [str(write_clip(bench.scratch / f"{count}.mp4", frames[:count])) for count in (1, COUNT)]
